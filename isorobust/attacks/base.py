@@ -1,0 +1,225 @@
+"""Everything about an attack that is not its algorithm."""
+
+import abc
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from isorobust.attacks import inputs, settings
+from isorobust.attacks.runner import Runner
+from isorobust.attacks.search import Search, State, initial_state
+from isorobust.data.dataset import same_size_groups
+from isorobust.estimators.estimator import as_estimator
+
+# Clouds are attacked this many batches at a time, which bounds the state held in memory.
+BATCHES_PER_GROUP = 32
+# After each refuted success the search demands a wider margin, within these bounds, in logits.
+SLACK_RANGE = (0.01, 0.5)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Result:
+    """What became of each cloud. All but `x_adv` are NumPy arrays `(B,)`.
+
+    Attributes:
+        x_adv: The adversarial clouds, in the form of `x`. A failure is its best attempt, and a
+            cloud that was not attacked is unchanged.
+        attacked: False where the model was wrong already (targeted: at the target already).
+        success: Whether an attacked cloud fools a fresh prediction by the user's own model.
+        queries: Passes spent on the cloud, checks included. With a gradient, a pass counts once.
+        label: The class to leave or, if targeted, to reach.
+        clean_prediction: The model's class for the clean cloud.
+        prediction: Its class for `x_adv`.
+    """
+
+    x_adv: Any = dataclasses.field(repr=False)
+    attacked: np.ndarray
+    success: np.ndarray
+    queries: np.ndarray
+    label: np.ndarray
+    clean_prediction: np.ndarray
+    prediction: np.ndarray
+
+    @property
+    def success_rate(self) -> float:
+        """The share of the attacked clouds that were fooled; NaN if none was attacked."""
+        return float(self.success[self.attacked].mean()) if self.attacked.any() else np.nan
+
+
+ResultT = TypeVar("ResultT", bound=Result)
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Attack(abc.ABC, Generic[ResultT]):
+    """The base of all attacks. It never changes the caller's arrays, model or random state.
+
+    Args:
+        estimator: The victim: anything that `Estimator` accepts, or an `Estimator`.
+        targeted: Whether `y` is the class to reach, and not the class to leave.
+        batch_size: How many clouds are searched at once.
+        seed: One seed gives one result.
+        verbose: Whether a long call shows a progress bar.
+    """
+
+    estimator: Any
+    _: dataclasses.KW_ONLY
+    targeted: bool = settings.flag(False)
+    batch_size: int = settings.count(32, least=1)
+    seed: int = settings.count(0, least=0)
+    verbose: bool = settings.flag(True)
+
+    attack_params = settings.FieldNames()
+    needs_gradient: ClassVar[bool] = False
+    result_type: ClassVar[type[Any]] = Result
+
+    def __post_init__(self) -> None:
+        self._check_settings()
+        self._victim = as_estimator(self.estimator)
+        self._runners: tuple[Any, list[Runner]] = (None, [])
+
+    def generate(self, x: Any, y: Any = None) -> Any:
+        """The adversarial clouds alone, as in ART. The arguments are those of `run`."""
+        return self.run(x, y).x_adv
+
+    def run(self, x: Any, y: Any = None, *, progress: tqdm | None = None) -> ResultT:
+        """Attacks every cloud.
+
+        Args:
+            x: Clouds `(B, N, 3)` as an array or tensor, or a list of clouds of any sizes.
+            y: Class indices or one-hot rows. By default, the model's own predictions.
+            progress: A bar of your own to advance by one per cloud, in place of the attack's.
+        """
+        self._check_settings()
+        if self.targeted and y is None:
+            raise ValueError("A targeted attack needs y, the class to reach for each cloud.")
+        if self.estimator not in (self._victim, self._victim.fn):
+            self.__post_init__()
+        clouds = inputs.as_clouds(x)
+        num_classes = self._prepare(clouds[0][None]) if len(clouds) else None
+        labels = None if y is None else inputs.as_labels(y, len(clouds), num_classes)
+
+        x_adv = inputs.writable_copy(clouds)
+        found = self._blank_findings(len(clouds))
+        options = {"unit": "cloud", "delay": 2, "disable": progress is not None or not self.verbose}
+        with tqdm(desc=type(self).__name__, total=len(clouds), **options) as own_bar:
+            progress = own_bar if progress is None else progress
+            for rows in same_size_groups(clouds, BATCHES_PER_GROUP * self.batch_size):
+                clean = self._victim.predict([clouds[row] for row in rows], self.batch_size)
+                label = clean if labels is None else labels[rows]
+                attacked = ~self._fooled(clean, label)
+                found["label"][rows], found["attacked"][rows] = label, attacked
+                found["clean_prediction"][rows] = found["prediction"][rows] = clean
+                progress.update(np.count_nonzero(~attacked))
+                if len(rows := rows[attacked]):
+                    group = [clouds[row] for row in rows], [x_adv[row] for row in rows]
+                    for name, values in self._attack(*group, label[attacked], progress).items():
+                        found[name][rows] = values
+        success = found["attacked"] & self._fooled(found["prediction"], found["label"])
+        return self.result_type(x_adv=inputs.like(x, x_adv), success=success, **found)
+
+    def get_params(self) -> dict[str, Any]:
+        """The settings, by name."""
+        return {name: getattr(self, name) for name in self.attack_params}
+
+    def set_params(self, **params: Any) -> Self:
+        """Changes settings, as in ART. If one is refused, none changes."""
+        if unknown := sorted(set(params) - set(self.attack_params)):
+            raise ValueError(f"Unknown settings {unknown}. Choose from {self.attack_params}.")
+        dataclasses.replace(self, **params)
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        listed = ", ".join(f"{name}={value!r}" for name, value in self.get_params().items())
+        return f"{type(self).__name__}({listed})"
+
+    @abc.abstractmethod
+    def _searches(self) -> Sequence[Search]:
+        """The stages, in order. Each sees the state that the one before has left."""
+
+    @abc.abstractmethod
+    def _unperturbed(self, count: int) -> State:
+        """The fields that describe a best attempt, for clouds left as they are."""
+
+    @abc.abstractmethod
+    def _perturb(self, clouds: np.ndarray, state: State) -> np.ndarray:
+        """Each cloud's best attempt."""
+
+    def _findings(self, state: State) -> State:
+        """The fields that `result_type` adds to `Result`."""
+        return {}
+
+    def _check_settings(self) -> None:
+        settings.check(self)
+
+    def _prepare(self, sample: np.ndarray) -> int | None:
+        """Checks that the attack suits the victim and the clouds. Returns the number of classes."""
+        num_classes = self._victim.prepare(sample).num_classes
+        if self.needs_gradient and not self._victim.has_gradients:
+            raise ValueError(
+                f"{type(self).__name__} needs gradients, and this model gives none. Pass the "
+                "Keras or PyTorch model itself, or use TSI or WorstCaseRotation."
+            )
+        # The traced graphs hold the settings, so they last until one changes.
+        key = (repr(self), sample.shape[-1])
+        if self._runners[0] != key:
+            self._runners = key, [Runner(s, self._victim, key[1]) for s in self._searches()]
+        return num_classes
+
+    def _fooled(self, prediction: np.ndarray, label: np.ndarray) -> np.ndarray:
+        return (prediction == label) == self.targeted
+
+    def _blank_findings(self, count: int) -> State:
+        names = ("label", "clean_prediction", "prediction")
+        return {
+            **{name: np.zeros(count, np.int64) for name in names},
+            "attacked": np.zeros(count, bool),
+            "queries": np.ones(count, np.int64),
+            **self._findings(self._unperturbed(count)),
+        }
+
+    def _attack(
+        self, clouds: list[np.ndarray], x_adv: list[np.ndarray], labels: np.ndarray, progress: tqdm
+    ) -> State:
+        """Searches clouds of one size, and writes the best attempts into the views `x_adv`."""
+        state = initial_state(labels, bool(self.targeted)) | self._unperturbed(len(labels))
+        prediction, checked_at = np.zeros_like(labels), np.full(len(labels), -1)
+        pending = np.ones(len(labels), bool)
+
+        def check(wanted: np.ndarray) -> None:
+            rows = np.flatnonzero(wanted)
+            for start in range(0, len(rows), self.batch_size):
+                batch = rows[start : start + self.batch_size]
+                best = {name: values[batch] for name, values in state.items()}
+                attempts = self._perturb(np.stack([clouds[row] for row in batch]), best)
+                for row, attempt in zip(batch, attempts, strict=True):
+                    x_adv[row][...] = attempt
+                prediction[batch] = self._victim.predict([x_adv[r] for r in batch], self.batch_size)
+            state["queries"][rows] += 1
+            checked_at[rows] = state["queries"][rows]
+
+        def count_as_finished(rows: np.ndarray) -> None:
+            if runner is not runners[-1]:
+                rows = rows[state["found"][rows]]
+            progress.update(np.count_nonzero(pending[rows]))
+            pending[rows] = False
+
+        runners = self._runners[1]
+        for runner in runners:
+            state = runner.start(state)
+            while True:
+                runner.run(state, clouds, self.batch_size, count_as_finished)
+                check(state["found"] & (checked_at != state["queries"]))
+                refuted = state["found"] & ~self._fooled(prediction, labels)
+                if not refuted.any():
+                    break
+                state["found"][refuted] = False
+                state["margin"][refuted] = state["cost"][refuted] = np.inf
+                state["slack"][refuted] = np.clip(4 * state["slack"][refuted], *SLACK_RANGE)
+        # A random victim passes a check sooner or later, so its verdict needs a draw of its own.
+        check((checked_at != state["queries"]) | self._victim.behaviour.random)
+        progress.update(np.count_nonzero(pending))
+        return {"prediction": prediction, "queries": state["queries"] + 1, **self._findings(state)}

@@ -1,0 +1,135 @@
+"""The refilling runner: keeps a set of slots busy, since clouds finish at very different times."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from isorobust import devices
+from isorobust.attacks.search import Search, State, select
+from isorobust.estimators import Estimator, Feedback
+
+STEPS_PER_VISIT = 8
+
+
+class Runner:
+    """Runs one search against one victim, on clouds with `columns` values per point.
+
+    On a CPU the victim's pass is a graph of its own, compiled once for all searches, between the
+    search's two small graphs. On an accelerator the three are compiled as one loop, which runs
+    several steps between visits to the host.
+    """
+
+    def __init__(self, search: Search, victim: Estimator, columns: int) -> None:
+        self.search = search
+        self.victim = victim
+        self._clouds = tf.TensorSpec((None, None, columns), tf.float64)
+        self._fuse = devices.on_accelerator() and victim.in_graph
+        self._graphs: dict[str, Any] = {}
+
+    def start(self, state: State) -> State:
+        """The state of all clouds as this search begins."""
+        state = state | {"step": np.zeros_like(state["step"])}
+        return state | _arrays(self.search.start(_tensors(state)))
+
+    def run(
+        self,
+        state: State,
+        clouds: Sequence[np.ndarray],
+        slots: int,
+        on_finish: Callable[[np.ndarray], None],
+    ) -> None:
+        """Steps every cloud until it is done, writing into `state`."""
+        waiting = np.flatnonzero(~self.search.done(_tensors(state)).numpy())
+        active = waiting[:0]
+        while len(active) or len(waiting):
+            arrivals, waiting = np.split(waiting, [slots - len(active)])
+            active = np.concatenate([active, arrivals])
+            batch = {name: values[active] for name, values in state.items()}
+            batch |= self.search.draw(batch)
+            batch, done = self._advance(batch, np.stack([clouds[i] for i in active]), slots)
+            self.search.observe(batch)
+            for name, values in batch.items():
+                state[name][active] = values
+            on_finish(active[done])
+            active = active[~done]
+
+    def _advance(self, state: State, clouds: np.ndarray, slots: int) -> tuple[State, np.ndarray]:
+        clouds = clouds.astype(np.float64)
+        if self._fuse:
+            try:
+                return self._advance_fused(state, clouds, slots)
+            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+                self._fuse = False  # The victim holds an operation that XLA lacks.
+        return _arrays(self._step(_tensors(state), tf.constant(clouds), self._traced))
+
+    def _advance_fused(
+        self, state: State, clouds: np.ndarray, slots: int
+    ) -> tuple[State, np.ndarray]:
+        # XLA compiles for each slot count, so repeats fill the batch up to one of a few.
+        count = len(clouds)
+        while slots // 4 >= count:
+            slots //= 4
+        rows = np.resize(np.arange(count), slots)
+        if "fused" not in self._graphs:
+            self._graphs["fused"] = tf.function(self._steps, jit_compile=True, autograph=False)
+        padded = tf.nest.map_structure(lambda values: values[rows], (state, clouds))
+        result = _arrays(self._graphs["fused"](*padded))
+        return tf.nest.map_structure(lambda values: values[:count], result)
+
+    def _steps(self, state: State, clouds: tf.Tensor) -> tuple[State, tf.Tensor]:
+        def body(state: State, done: tf.Tensor) -> tuple[State, tf.Tensor]:
+            stepped, now_done = self._step(state, clouds, lambda function, *args: function(*args))
+            return {
+                name: select(done, state[name], stepped[name]) for name in state
+            }, done | now_done
+
+        return tf.while_loop(
+            lambda _, done: ~tf.reduce_all(done),
+            body,
+            (state, tf.zeros_like(state["found"])),
+            maximum_iterations=1 if self.search.needs_host else STEPS_PER_VISIT,
+        )
+
+    def _step(
+        self, state: State, clouds: tf.Tensor, call: Callable[..., Any]
+    ) -> tuple[State, tf.Tensor]:
+        attempt = call(self._propose, state, clouds)
+        feedback = self.victim.feedback(
+            attempt, state["label"], state["targeted"], self.search.needs_gradient
+        )
+        return call(self._update, state, clouds, *feedback)
+
+    def _propose(self, state: State, clouds: tf.Tensor) -> tf.Tensor:
+        return tf.cast(self.search.propose(state, clouds), tf.float32)
+
+    def _update(self, state: State, clouds: tf.Tensor, *scores: Any) -> tuple[State, tf.Tensor]:
+        margin, odds, gradient = (tf.cast(score, tf.float64) for score in scores)
+        margin = tf.where(tf.math.is_nan(margin), tf.float64.max, margin + state["slack"])
+        state = state | {"step": state["step"] + 1, "queries": state["queries"] + 1}
+        state |= self.search.update(state, clouds, Feedback(margin, odds, gradient))
+        return state, self.search.done(state)
+
+    def _traced(self, function: Callable[..., Any], state: State, *others: tf.Tensor) -> Any:
+        """Calls `function` through one trace, for any number of clouds and points."""
+        if function.__name__ not in self._graphs:
+            specs = [tf.nest.map_structure(_any_batch, state)] + [
+                tf.TensorSpec(self._clouds.shape[: value.shape.rank], value.dtype)
+                for value in others
+            ]
+            graph = tf.function(function, autograph=False).get_concrete_function(*specs)
+            self._graphs[function.__name__] = graph
+        return self._graphs[function.__name__](state, *others)
+
+
+def _any_batch(value: tf.Tensor) -> tf.TensorSpec:
+    return tf.TensorSpec((None, *value.shape[1:]), value.dtype)
+
+
+def _tensors(state: State) -> State:
+    return {name: tf.constant(values) for name, values in state.items()}
+
+
+def _arrays(tensors: Any) -> Any:
+    return tf.nest.map_structure(lambda tensor: tensor.numpy(), tensors)

@@ -1,0 +1,83 @@
+"""An iterative attack as pure functions on a batch's state, for any driver to run."""
+
+import abc
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from isorobust.estimators import Feedback
+
+# Named arrays with one row per cloud: NumPy on the host, tensors within a search.
+State = dict[str, Any]
+
+
+def initial_state(labels: np.ndarray, targeted: bool) -> State:
+    """The fields that every search reads."""
+    count = len(labels)
+    return {
+        "label": labels.astype(np.int32),
+        "targeted": np.full(count, targeted),
+        "step": np.zeros(count, np.int32),  # Passes in the current search.
+        "queries": np.zeros(count, np.int32),  # Passes in all.
+        "slack": np.zeros(count),  # Margin demanded on top, after a refuted success.
+        # Of the best attempt so far:
+        "found": np.zeros(count, bool),
+        "margin": np.full(count, np.inf),
+        "cost": np.full(count, np.inf),
+    }
+
+
+class Search(abc.ABC):
+    """One stage of an attack. Each step is `propose`, one pass of the victim, and `update`.
+
+    These methods are TensorFlow in float64, must compile under XLA, and return only the fields
+    that they change. What cannot compile goes in `draw` and `observe`, which run on the host.
+    """
+
+    needs_gradient = False
+    # Whether `draw` and `observe` must run around every step.
+    needs_host = False
+
+    @abc.abstractmethod
+    def start(self, state: State) -> State:
+        """The search's own fields, before its first step."""
+
+    @abc.abstractmethod
+    def propose(self, state: State, clouds: tf.Tensor) -> tf.Tensor:
+        """The attempt to try next, made from the clean clouds."""
+
+    @abc.abstractmethod
+    def update(self, state: State, clouds: tf.Tensor, feedback: Feedback) -> State:
+        """Learns from the attempt. `state["step"]` already counts it."""
+
+    @abc.abstractmethod
+    def done(self, state: State) -> tf.Tensor:
+        """Which clouds need no further step. It must turn true as `state["step"]` grows."""
+
+    def draw(self, state: State) -> State:
+        """Random fields for the next step."""
+        return {}
+
+    def observe(self, state: State) -> None:  # noqa: B027
+        """Sees the state after a step."""
+
+
+def keep_best(state: State, margin: tf.Tensor, cost: tf.Tensor, **attempt: tf.Tensor) -> State:
+    """Records the attempt where it is the best yet: success first, and then the lower cost."""
+    found = margin < 0
+    better = tf.where(found == state["found"], cost < state["cost"], found)
+    attempt |= {"found": found, "margin": margin, "cost": cost}
+    return {name: select(better, value, state[name]) for name, value in attempt.items()}
+
+
+def select(condition: tf.Tensor, yes: tf.Tensor, no: tf.Tensor) -> tf.Tensor:
+    """`tf.where` by cloud, for values with any further axes."""
+    rank = max(tf.convert_to_tensor(value).shape.rank for value in (yes, no))
+    return tf.where(tf.reshape(condition, [-1] + [1] * (rank - 1)), yes, no)
+
+
+def full(state: State, value: Any, dtype: tf.DType = tf.float64) -> tf.Tensor:
+    """`value`, a number or an array, once for each cloud."""
+    value = tf.constant(value, dtype)
+    return tf.broadcast_to(value, [tf.shape(state["step"])[0], *value.shape])

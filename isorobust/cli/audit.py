@@ -1,0 +1,76 @@
+"""Find out how little turning breaks a classifier."""
+
+from pathlib import Path
+from typing import Any
+
+from absl import flags
+
+from isorobust.cli import common
+
+
+def define_flags(values: flags.FlagValues) -> None:
+    own: dict[str, Any] = {"flag_values": values}
+    common.define_data_flags(values, split="test", required=False)
+    flags.DEFINE_string(
+        "model", "pointnet", "A .keras file, a SavedModel, module:name or a pretrained name.", **own
+    )
+    flags.DEFINE_string("out", "audit", "The folder for the results.", **own)
+    flags.DEFINE_string(
+        "class_names", None, "A text file with the model's classes in order, one a line.", **own
+    )
+    flags.DEFINE_enum(
+        "model_up_axis", None, common.AXES, "The model's upright axis.", case_sensitive=False, **own
+    )
+    flags.DEFINE(
+        common.AngleParser(),
+        "max_angle",
+        "pi/16",
+        "The range of the verdict and the attacks: 0.2, pi/16 or 10deg; 0,0,pi for z alone.",
+        **own,
+    )
+    flags.DEFINE_list(
+        "attacks", "TSI,CTRI,MinimalStretch", "Which to run beside WorstCaseRotation.", **own
+    )
+    flags.DEFINE_integer("max_samples", 10, "Draws per cloud, for TSI and CTRI.", 1, **own)
+    flags.DEFINE_integer("max_iter", 50, "Steps per cloud, for CTRI.", 0, **own)
+    flags.DEFINE_integer(
+        "stretch_clouds", 500, "The sample for CTRI and MinimalStretch; 0 means all.", 0, **own
+    )
+    flags.DEFINE_bool("normals", False, "Columns 3 to 5 are normals, and turn too.", **own)
+    flags.DEFINE_enum(
+        "export", None, ["ply", "obj", "off"], "Also write each success as such a file.", **own
+    )
+
+
+def run(values: flags.FlagValues) -> None:
+    from isorobust.data import built_in_shapes
+    from isorobust.data.arrays import read_class_names
+    from isorobust.estimators import load_model
+    from isorobust.evaluation import audit
+
+    model = load_model(values.model)
+    points, columns = _input_sizes(model)
+    if values.data:
+        data = common.load_data(values, points, columns)
+    else:
+        data = built_in_shapes(points=values.points or points or 1024, seed=values.seed)
+    names = ("out", "max_angle", "attacks", "max_samples", "max_iter", "stretch_clouds", "normals")
+    report = audit(
+        model,
+        data,
+        class_names=values.class_names and read_class_names(Path(values.class_names)),
+        up_axis=values.model_up_axis,
+        **common.pick(values, *names, "batch_size", "seed", "verbose"),
+    )
+    if values.export:
+        report.export(Path(values.out, "adversarial"), values.export)
+    print(f"{report}\n\nThe full report is {Path(values.out, 'report.html')}")
+
+
+def _input_sizes(model: Any) -> tuple[int | None, int | None]:
+    """The points and columns that a Keras model or a `tf.function` declares."""
+    signature = getattr(model, "input_signature", None)
+    shape = signature[0].shape if signature else getattr(model, "input_shape", None)
+    if not shape or len(shape) != 3:
+        return None, None
+    return (shape[2], 3) if shape[1] == 3 != shape[2] else (shape[1], shape[2])

@@ -1,0 +1,1 @@
+"""Parsers from a file's content to vertices and polygons."""

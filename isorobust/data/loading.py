@@ -1,0 +1,152 @@
+"""From whatever the user has to a `Dataset`."""
+
+import glob
+import os
+import re
+import zlib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from isorobust.data import arrays, folders
+from isorobust.data.dataset import Dataset, gather
+from isorobust.data.files import Shape
+from isorobust.data.source import Source
+from isorobust.data.tfds import tfds_source
+from isorobust.geometry.sampling import AXES, resample, sample_surface, to_unit_sphere
+from isorobust.storage import PathLike
+
+DEFAULT_POINTS = 1024
+# Loose files of one size keep it, up to this many points.
+MAX_KEPT_POINTS = 4096
+
+
+class _SizesDiffer(Exception):
+    """The shapes need sampling before they can share an array."""
+
+
+def load_dataset(
+    source: PathLike | Sequence[PathLike],
+    *,
+    split: str = "test",
+    points: int | None = None,
+    normalize: bool | None = None,
+    up_axis: str | None = None,
+    classes: Sequence[str] | None = None,
+    seed: int = 0,
+    verbose: bool = True,
+) -> Dataset:
+    """Reads every shape, so that a broken one is named before any long run starts.
+
+    Args:
+        source: A TFDS name, a folder, an `.npz`, HDF5 shards, or files of single shapes. Paths may
+            hold wildcards.
+        split: Which part of a split source to take, or `"all"`.
+        points: Per cloud. By default, clouds of one size keep it, and all else gets 1,024.
+        normalize: Whether to centre each cloud and scale it to the unit sphere. By default, loose
+            files and raw releases are, and prepared arrays are not.
+        up_axis: The data's upright axis, if it does not know it or has it wrong.
+        classes: The names of the only classes to take.
+        seed: For sampling.
+        verbose: Whether a long read shows a progress bar.
+    """
+    if points is not None and points < 1:
+        raise ValueError(f"points must be at least 1, not {points}.")
+    found = _open(source, split)
+    if (up_axis := up_axis or found.up_axis) not in (None, *AXES):
+        raise ValueError(f"The upright axis must be x, y or z, not {up_axis!r}.")
+    rows = _rows_of(found, classes)
+    normalize = found.raw if normalize is None else normalize
+
+    def clouds(count: int | None) -> Iterator[np.ndarray]:
+        shapes = tqdm(found.read(rows), "Reading", len(rows), delay=2, disable=not verbose)
+        size = None
+        for row, shape in zip(rows, shapes, strict=True):
+            name = found.names[row] if found.names else f"cloud {row}"
+            size = size or len(shape.vertices)
+            is_large = found.raw and size > MAX_KEPT_POINTS
+            if not count and (shape.faces is not None or len(shape.vertices) != size or is_large):
+                raise _SizesDiffer
+            cloud = as_cloud(shape, name, count or size, seed, found.spread_first)
+            yield to_unit_sphere(cloud) if normalize else cloud.astype(np.result_type(cloud, "f4"))
+
+    try:
+        array = gather(clouds(points), len(rows))
+    except _SizesDiffer:
+        points = DEFAULT_POINTS
+        array = gather(clouds(points), len(rows))
+    notes = [*found.notes]
+    if len(rows) < found.count:
+        notes.append(
+            f"Took the {len(rows)} of {found.count} shapes that are of the chosen classes."
+        )
+    if points:
+        notes.append(f"Each shape was sampled to {points} points.")
+    if normalize:
+        notes.append("Each cloud was centred and scaled to the unit sphere.")
+    return Dataset(
+        array,
+        None if found.labels is None else found.labels[rows],
+        found.class_names,
+        up_axis,
+        found.names and tuple(found.names[row] for row in rows),
+        tuple(notes),
+    )
+
+
+def as_cloud(
+    shape: Shape, name: str, count: int, seed: int = 0, spread_first: bool = False
+) -> np.ndarray:
+    """`count` points of a shape. The draw depends on its name's stem, not on the other shapes."""
+    vertices = shape.vertices
+    if not len(vertices) or not np.isfinite(vertices).all():
+        raise ValueError(f"Cannot use {name}: it is empty, or holds NaN or infinite values.")
+    if shape.faces is None and (len(vertices) == count or (spread_first and len(vertices) > count)):
+        return vertices[:count]
+    rng = np.random.default_rng([seed, zlib.crc32(os.fsencode(Path(name).stem))])
+    if shape.faces is None:
+        return resample(vertices, count, rng)
+    try:
+        return sample_surface(vertices, shape.faces, count, rng)
+    except ValueError as error:
+        raise ValueError(f"Cannot use {name}: {error}.") from error
+
+
+def _rows_of(source: Source, classes: Sequence[str] | None) -> np.ndarray:
+    if not source.count:
+        raise ValueError("The data holds no shapes.")
+    if classes is None:
+        return np.arange(source.count)
+    if source.class_names is None or source.labels is None:
+        raise ValueError("Classes can be chosen only from data that names its classes.")
+    present = {source.class_names[label]: label for label in np.unique(source.labels)}
+    if lacking := [name for name in classes if name not in present]:
+        raise ValueError(f"The data has no {', '.join(lacking)}, only {', '.join(present)}.")
+    return np.flatnonzero(np.isin(source.labels, [present[name] for name in classes]))
+
+
+def _open(source: PathLike | Sequence[PathLike], split: str) -> Source:
+    given = [source] if isinstance(source, str | os.PathLike) else list(source)
+    name = os.fspath(given[0]) if len(given) == 1 else ""
+    if re.fullmatch(r"[a-z]\w*(/\w+)?(:[\d.*]+)?", name) and not Path(name.split("/")[0]).exists():
+        return tfds_source(name, split)
+    paths = [path for pattern in given for path in _matches(Path(pattern).expanduser())]
+    suffixes = {path.suffix.lower() for path in paths}
+    if len(paths) == 1 and paths[0].is_dir():
+        return folders.folder_source(paths[0], split)
+    if len(paths) == 1 and suffixes == {".npz"}:
+        return arrays.npz_source(paths[0], split)
+    if len(paths) == 1 and suffixes == {".npy"} and (found := arrays.npy_source(paths[0])):
+        return found
+    if paths and suffixes <= set(arrays.HDF5_SUFFIXES):
+        return arrays.hdf5_source(paths, split)
+    return folders.files_source(paths)
+
+
+def _matches(path: Path) -> list[Path]:
+    matches = [path] if path.exists() else sorted(map(Path, glob.glob(str(path))))  # noqa: PTH207
+    if not matches:
+        raise FileNotFoundError(f"There is no file or folder {path}.")
+    return matches

@@ -1,0 +1,202 @@
+"""The one place where an attack meets its victim."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from isorobust import storage
+from isorobust.data.dataset import same_size_groups
+from isorobust.devices import on_accelerator
+from isorobust.estimators.detection import Behaviour, connect, observe
+from isorobust.estimators.feedback import Feedback, margin_and_odds
+from isorobust.estimators.graphs import Graph
+from isorobust.estimators.victims import Function, Route, TensorFlowVictim, Victim
+
+FRAMEWORKS = ("tensorflow", "torch", "art", "numpy")
+OUTPUTS = ("logits", "probabilities", "labels")
+LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
+LEAST_LOGIT = -1e30
+
+
+class Estimator:
+    """A classifier of clouds `(B, N, D)` as attacks need it.
+
+    Attacks make one for themselves. Make your own to state what would otherwise be detected from
+    the first clouds, or to share one victim's compiled graphs between attacks.
+
+    Args:
+        fn: A Keras model, a `tf.function`, a `torch.nn.Module`, an ART classifier, or a function.
+        framework: `"tensorflow"`, `"torch"`, `"art"` or `"numpy"`.
+        outputs: `"logits"` (also for log-probabilities), `"probabilities"` or `"labels"`.
+        channels_first: Whether `fn` takes `(B, D, N)`. Your own arrays stay `(B, N, D)`.
+        preprocess: Applied to clouds `(B, N, D)` before `fn`, and attacked with it. It takes and
+            returns tensors of the victim's framework; for an ART classifier, of TensorFlow.
+
+    >>> heights = Estimator(lambda x: x[:, :, 2].mean(axis=1) > 0, outputs="labels")
+    >>> heights.predict(np.ones((2, 5, 3)))
+    array([1, 1])
+    """
+
+    def __init__(
+        self,
+        fn: Any,
+        *,
+        framework: str | None = None,
+        outputs: str | None = None,
+        channels_first: bool | None = None,
+        preprocess: Function | None = None,
+    ) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise RuntimeError("Attacks run on TensorFlow: set KERAS_BACKEND=tensorflow.")
+        for name, value, known in (
+            ("framework", framework, FRAMEWORKS),
+            ("outputs", outputs, OUTPUTS),
+        ):
+            if value is not None and value not in known:
+                raise ValueError(f"{name} must be one of {', '.join(known)}, not {value!r}.")
+        self.fn = fn
+        self._connect = connect(fn, framework, channels_first, preprocess)
+        self._outputs = outputs
+        self._behaviour: Behaviour | None = None
+
+    def prepare(self, clouds: np.ndarray) -> Behaviour:
+        """Finds out, from the first clouds it ever gets, how to call the victim."""
+        if self._behaviour is None:
+            self._sample = np.array(clouds[:2], np.float32)
+            self._victim: Victim = self._connect(self._sample)
+            self._behaviour = observe(self._victim, self._sample, self._outputs)
+        return self._behaviour
+
+    @property
+    def behaviour(self) -> Behaviour:
+        """What `prepare` found."""
+        if self._behaviour is None:
+            raise RuntimeError("This estimator has seen no clouds yet: call prepare(clouds).")
+        return self._behaviour
+
+    def predict(self, clouds: Any, batch_size: int = 32) -> np.ndarray:
+        """The class `(B,)` that the user's own, unmodified model gives each cloud."""
+        predictions = np.zeros(len(clouds), np.int64)
+        for rows in same_size_groups(clouds, batch_size):
+            batch = np.array([clouds[row] for row in rows], np.float32)
+            gives_labels = self.prepare(batch).outputs == "labels"
+            output = np.asarray(self._unmodified(batch))
+            if np.isnan(output).any():
+                raise ValueError("The model returns NaN for a cloud with finite coordinates.")
+            predictions[rows] = output.reshape(-1) if gives_labels else output.argmax(axis=1)
+        return predictions
+
+    def logits(self, clouds: Any) -> tf.Tensor:
+        """Logits `(B, C)` by the fast route, differentiable if the victim is.
+
+        Behind probabilities that hide their logits, these are the logarithms.
+        """
+        if not tf.is_symbolic_tensor(clouds):
+            self.prepare(clouds)
+        if self.behaviour.outputs == "labels":
+            raise ValueError("The model returns labels, so it has no logits.")
+        self._victim.records_gradient = True
+        return self._scores(self._route, tf.cast(clouds, tf.float32))
+
+    def feedback(self, clouds: Any, labels: Any, targeted: Any, gradient: bool) -> Feedback:
+        """One pass over float32 clouds, with an int32 label and a bool `targeted` for each."""
+        return Feedback(*self._passes[gradient](clouds, labels, targeted))
+
+    def fingerprint(self, clouds: Iterable[np.ndarray]) -> str:
+        """A digest of the weights and of the answers on these clouds, to tell models apart."""
+        weights, answers = self._victim.weights(), []
+        for cloud in [] if self.behaviour.random else clouds:
+            answer = np.asarray(self._unmodified(np.asarray(cloud[None], np.float32)), float)
+            # The last digits of a score differ between machines, and the weights say more.
+            answers.append(answer.argmax(axis=-1) if weights else answer.round(3))
+        return storage.fingerprint([*weights, *answers])
+
+    @functools.cached_property
+    def has_gradients(self) -> bool:
+        """Whether gradients reach the clouds."""
+        if not self._victim.differentiable or self.behaviour.outputs == "labels":
+            return False
+        try:
+            self.feedback(self._sample[:1], np.zeros(1, np.int32), np.zeros(1, bool), gradient=True)
+        except LookupError:  # Also what TensorFlow raises for an operation with no gradient.
+            return False
+        return True
+
+    @property
+    def in_graph(self) -> bool:
+        """Whether the victim is a TensorFlow graph, and so can join a compiled loop."""
+        return isinstance(self._victim, TensorFlowVictim)
+
+    @functools.cached_property
+    def _unmodified(self) -> Callable[[np.ndarray], Any]:
+        if isinstance(self._victim, TensorFlowVictim):
+            return Graph(self._victim.output, compiled=False)
+        return self._victim.predict
+
+    @functools.cached_property
+    def _route(self) -> Route:
+        """The fastest route whose logits agree with the unmodified model's."""
+        *shortcuts, plain = self._victim.routes()
+        if self.behaviour.outputs == "labels" or self.behaviour.random:
+            return plain
+        with tf.init_scope():
+            return next((route for route in shortcuts if self._agrees(route)), plain)
+
+    def _agrees(self, route: Route) -> bool:
+        def output(clouds: tf.Tensor) -> tf.Tensor:
+            with tf.GradientTape(watch_accessed_variables=False) as tape:
+                tape.watch(clouds)
+                values, before_softmax = route(clouds)
+            if before_softmax:
+                tape.gradient(values, clouds)  # Opening a call can break a custom gradient.
+            return tf.nn.softmax(values) if before_softmax else values
+
+        expected = self._victim.predict(self._sample)
+        try:
+            found = Graph(output, compiled=False)(self._sample).numpy()
+        except Exception:  # A shortcut may fail in any way: the model then runs as it is.
+            return False
+        tolerance = (1e-2 if on_accelerator() else 1e-4) * np.abs(expected).max()  # TF32 is coarse.
+        return found.shape == expected.shape and np.allclose(found, expected, 0, tolerance)
+
+    @functools.cached_property
+    def _passes(self) -> dict[bool, Callable[..., Any]]:
+        passes = {on: functools.partial(self._pass, self._route, on) for on in (False, True)}
+        if self.in_graph:
+            return {on: Graph(run, compiled=True) for on, run in passes.items()}
+        return dict(passes)
+
+    def _pass(
+        self, route: Route, gradient: bool, clouds: Any, labels: Any, targeted: Any
+    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        clouds, labels = tf.convert_to_tensor(clouds), tf.convert_to_tensor(labels)
+        self._victim.records_gradient = gradient
+        with tf.GradientTape(watch_accessed_variables=False) as tape:
+            if gradient:
+                tape.watch(clouds)
+            scores = self._scores(route, clouds)
+            if self.behaviour.outputs == "labels":
+                # Two classes are all that the margin needs: the label, and the rest.
+                is_label = tf.cast(tf.reshape(scores, [-1]), tf.int32) == labels
+                scores, labels = tf.one_hot(tf.cast(is_label, tf.int32), 2), tf.ones_like(labels)
+            margin, odds = margin_and_odds(scores, labels, targeted)
+        if not gradient:
+            return margin, odds, clouds[:, :0]
+        if (slope := tape.gradient(margin, clouds)) is None:
+            raise LookupError("No gradient reaches the clouds.")
+        return margin, odds, tf.where(tf.math.is_finite(slope), slope, 0.0)
+
+    def _scores(self, route: Route, clouds: tf.Tensor) -> tf.Tensor:
+        values, before_softmax = route(clouds)
+        if self.behaviour.outputs == "probabilities" and not before_softmax:
+            return tf.math.log(tf.maximum(values, LEAST_PROBABILITY))
+        return tf.maximum(values, LEAST_LOGIT)
+
+
+def as_estimator(victim: Any) -> Estimator:
+    """`victim` itself if it is an `Estimator`, and otherwise a new one around it."""
+    return victim if isinstance(victim, Estimator) else Estimator(victim)

@@ -1,0 +1,41 @@
+"""What one pass of the victim tells an attack."""
+
+from typing import NamedTuple
+
+import tensorflow as tf
+
+# How far past the decision boundary a search goes, in logits, so that a prediction in another
+# batch or on another device agrees. Rounding errors grow with the logits, hence the second term.
+ABSOLUTE_MARGIN = 1e-3
+RELATIVE_MARGIN = 1e-5
+
+
+class Feedback(NamedTuple):
+    """Both scores fall as the attack gets nearer its goal.
+
+    Attributes:
+        margin: `(B,)`. The lead of the label's logit over its best rival (targeted: the reverse),
+            plus the safety margin. Negative means fooled.
+        odds: `(B,)`. The label's log-odds (targeted: negated). It orders attempts as the label's
+            probability does, and does not saturate.
+        gradient: `(B, N, D)`, of `margin` with respect to the clouds; empty if not asked for.
+    """
+
+    margin: tf.Tensor
+    odds: tf.Tensor
+    gradient: tf.Tensor
+
+
+def margin_and_odds(
+    logits: tf.Tensor, labels: tf.Tensor, targeted: tf.Tensor
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """The two scores of `Feedback`, from logits `(B, C)` and labels `(B,)`."""
+    is_label = tf.range(tf.shape(logits)[1]) == labels[:, None]
+    own = tf.reduce_sum(tf.where(is_label, logits, 0.0), axis=1)
+    others = tf.where(is_label, logits.dtype.min, logits)
+    # One rival takes the whole gradient, even of a tie: foreign victims pay for each class.
+    rival = tf.one_hot(tf.argmax(others, axis=1), tf.shape(logits)[1], True, False)
+    lead = own - tf.reduce_sum(tf.where(rival, logits, 0.0), axis=1)
+    sign = tf.where(targeted, -1.0, 1.0)
+    safety = ABSOLUTE_MARGIN + RELATIVE_MARGIN * tf.stop_gradient(tf.abs(own))
+    return sign * lead + safety, sign * (own - tf.reduce_logsumexp(others, axis=1))

@@ -1,0 +1,172 @@
+"""How little turning breaks a classifier, in one call."""
+
+import math
+import numbers
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from isorobust import storage
+from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation, inputs
+from isorobust.attacks.isometry import IsometryAttack
+from isorobust.data import Dataset, built_in_shapes
+from isorobust.estimators import Estimator
+from isorobust.estimators.estimator import as_estimator
+from isorobust.evaluation import diagnosis, summary
+from isorobust.evaluation.campaign import Campaign
+from isorobust.evaluation.curve import accuracy_curve
+from isorobust.evaluation.report import OUTPUTS, Report
+from isorobust.geometry.angles import AngleRange
+from isorobust.models import load_pretrained
+
+HEAT_MAP_CELLS = 6
+FINGERPRINT_CLOUDS = 16
+
+
+def audit(
+    model: Any = None,
+    x: Any = None,
+    y: Any = None,
+    *,
+    out: storage.PathLike | None = None,
+    class_names: Sequence[str] | None = None,
+    up_axis: str | None = None,
+    max_angle: AngleRange = np.pi / 16,
+    attacks: Sequence[str] = ("TSI", "CTRI", "MinimalStretch"),
+    max_samples: int = 10,
+    max_iter: int = 50,
+    stretch_clouds: int = 500,
+    normals: bool = False,
+    batch_size: int = 32,
+    seed: int = 0,
+    verbose: bool = True,
+) -> Report:
+    """Measures accuracy under the worst rotation, against the angle allowed, and runs the attacks.
+
+    Args:
+        model: Anything that an attack accepts. By default, the pretrained PointNet.
+        x: Clouds, or a `Dataset`, which is matched to the model's classes and upright axis. By
+            default, the built-in shapes.
+        y: Labels. Without any, the audit asks whether the model's own predictions change.
+        out: A folder for the results. The same call resumes in it, and a different one is refused.
+        class_names: Of the model's outputs, if it has no attribute of that name.
+        up_axis: Of the model's training data, likewise.
+        max_angle: The range of the verdict and the attacks. The curve scales it from π/64 to π.
+        attacks: Which to run beside `WorstCaseRotation`, which always does.
+        max_samples: Of TSI and CTRI.
+        max_iter: Of CTRI.
+        stretch_clouds: CTRI and MinimalStretch, which cost the most, take a random sample of this
+            many clouds. 0 means all.
+        normals: Whether columns 3 to 5 are normals.
+        batch_size: How many clouds are searched at once.
+        seed: One seed gives one result.
+        verbose: Whether to show progress.
+    """
+    if not isinstance(stretch_clouds, numbers.Integral) or stretch_clouds < 0:
+        raise ValueError(f"stretch_clouds must be a whole number from 0, not {stretch_clouds!r}.")
+    victim = as_estimator(load_pretrained() if model is None else model)
+    common = {"normals": normals, "batch_size": batch_size, "seed": seed, "verbose": False}
+    chosen = _attacks(victim, attacks, max_samples, max_iter, max_angle=max_angle, **common)
+    data = _matched_data(victim, x, y, class_names, up_axis, normals)
+    notes = [*data.notes]
+    wanting = [name for name, attack in chosen.items() if attack.needs_gradient]
+    if wanting and not victim.has_gradients:
+        notes.append(f"The model gives no gradients, so {' and '.join(wanting)} did not run.")
+        chosen = {name: attack for name, attack in chosen.items() if name not in wanting}
+    if victim.behaviour.random:
+        notes.append("The model's predictions are random, so each verdict is one fresh draw.")
+
+    settings = _settings(victim, data, chosen) | {"stretch_clouds": int(stretch_clouds)}
+    folder = None if out is None else storage.claim_folder(out, "audit", 1, settings, OUTPUTS)
+    campaign = Campaign(victim, data.clouds, data.labels, folder, batch_size, verbose)
+    # Shuffled, since data is often sorted by class, which would bias a sample and TSI's posterior.
+    order = np.random.default_rng(seed).permutation(len(data))
+    correct = order[campaign.clean[order] == campaign.labels[order]]
+    near_chance, remedy = diagnosis.diagnose(campaign, order)
+
+    sample = correct[: stretch_clouds or None]
+    outcomes = {
+        name: campaign.attack(name, attack, sample if attack.needs_gradient else correct)
+        for name, attack in chosen.items()
+    }
+    curve = accuracy_curve(campaign, chosen["WorstCaseRotation"], correct, outcomes)
+    posterior = tsi.posterior if isinstance(tsi := chosen.get("TSI"), TSI) else None
+    figures = summary.summarise(settings, outcomes, curve, posterior, near_chance, remedy + notes)
+    report = Report(figures, outcomes, data.clouds, data.up_axis or "z")
+    if folder:
+        report.save(folder)
+    return report
+
+
+def _matched_data(
+    victim: Estimator,
+    x: Any,
+    y: Any,
+    class_names: Sequence[str] | None,
+    up_axis: str | None,
+    normals: bool,
+) -> Dataset:
+    """The clouds and labels, checked, as the model must get them."""
+    if class_names is None:
+        class_names = getattr(victim.fn, "class_names", None)
+    up_axis = up_axis or getattr(victim.fn, "up_axis", None)
+    data = built_in_shapes() if x is None else x if isinstance(x, Dataset) else Dataset(x)
+    data = data.matched(class_names, up_axis, normals)
+    clouds, y = inputs.as_clouds(data.clouds), data.labels if y is None else y
+    if not len(clouds):
+        raise ValueError("An audit needs at least one cloud.")
+    num_classes = victim.prepare(clouds[0][None]).num_classes
+    notes = data.notes
+    if data.class_names and num_classes not in (None, len(data.class_names)):
+        notes += (
+            f"The model has {num_classes} outputs and there are {len(data.class_names)} class "
+            "names. If their order is not the model's, give its own with `class_names`.",
+        )
+    labels = None if y is None else inputs.as_labels(y, len(clouds), num_classes)
+    return Dataset(clouds, labels, data.class_names, up_axis or data.up_axis, notes=notes)  # type: ignore[arg-type]
+
+
+def _settings(
+    victim: Estimator, data: Dataset, attacks: dict[str, IsometryAttack]
+) -> dict[str, Any]:
+    """Everything that decides the results, as JSON values."""
+
+    def plain(attack: IsometryAttack) -> dict[str, Any]:
+        params = attack.get_params() | {"max_angle": attack.limits}
+        return {
+            key: np.asarray(value).tolist() for key, value in params.items() if key != "verbose"
+        }
+
+    return {
+        "model": victim.fingerprint(data.clouds[:: math.ceil(len(data) / FINGERPRINT_CLOUDS)]),
+        "data": storage.fingerprint(data.clouds),
+        "labels": None if data.labels is None else storage.fingerprint([data.labels]),
+        "class_names": data.class_names and list(map(str, data.class_names)),
+        "attacks": {name: plain(attack) for name, attack in attacks.items()},
+    }
+
+
+def _attacks(
+    victim: Estimator, names: Sequence[str], max_samples: int, max_iter: int, **common: Any
+) -> dict[str, IsometryAttack]:
+    paper: dict[str, Any] = {"max_samples": max_samples, "cells": HEAT_MAP_CELLS}
+    known: list[IsometryAttack] = [
+        WorstCaseRotation(victim, **common),
+        TSI(victim, **paper, **common),
+        CTRI(victim, max_iter=max_iter, **paper, **common),
+        MinimalStretch(victim, **common),
+    ]
+    if not known[0].limits.any():
+        raise ValueError("An audit needs a max_angle above 0 about some axis.")
+    by_name = {type(attack).__name__: attack for attack in known}
+    wanted = {
+        name.replace("_", "").lower() for name in ([names] if isinstance(names, str) else names)
+    }
+    if unknown := wanted - set(map(str.lower, by_name)):
+        raise ValueError(f"Unknown attack {unknown.pop()!r}. Choose from: {', '.join(by_name)}.")
+    return {
+        name: attack
+        for name, attack in by_name.items()
+        if name.lower() in wanted or attack is known[0]
+    }

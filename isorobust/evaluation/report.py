@@ -1,0 +1,128 @@
+"""An audit's results, and the files that hold them."""
+
+import base64
+import dataclasses
+import io
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from matplotlib.figure import Figure
+
+from isorobust import storage
+from isorobust.attacks import Posterior, inputs
+from isorobust.attacks.isometry import apply_matrices
+from isorobust.data import write_shape
+from isorobust.data.dataset import gather
+from isorobust.evaluation import plots, summary
+from isorobust.evaluation.campaign import Outcomes
+
+OUTPUTS = ("results.json", "report.html", "adversarial", "parts")
+CLOUDS_VERSION = 1
+GALLERY_PER_ATTACK = 3
+WEAKEST_CLASSES = 10
+
+
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+class Report:
+    """What `audit` found. Printing it gives the short summary.
+
+    Attributes:
+        summary: The figures, as `results.json` holds them.
+        outcomes: For each attack, the fields of its `IsometryResult` but `x_adv`, a row per cloud.
+        clouds: The clean clouds, as the model saw them.
+        up_axis: For the pictures.
+    """
+
+    summary: dict[str, Any]
+    outcomes: dict[str, Outcomes]
+    clouds: inputs.Clouds
+    up_axis: str
+
+    @property
+    def verdict(self) -> str:
+        """The finding in one sentence."""
+        return self.summary["verdict"]
+
+    def __repr__(self) -> str:
+        return summary.as_text(self.summary)
+
+    def adversarial(self, attack: str, row: int) -> np.ndarray:
+        """One cloud as the named attack left it."""
+        found, cloud = self.outcomes[attack], inputs.writable_copy(self.clouds[row])
+        if found["attacked"][row]:
+            normals = self.summary["settings"]["attacks"][attack]["normals"]
+            cloud[...] = apply_matrices(cloud[None], found["matrix"][row][None], normals)[0]
+        return cloud
+
+    def save(self, folder: storage.PathLike) -> None:
+        """Writes `results.json`, `report.html` and `adversarial/ATTACK.npz`."""
+        folder = Path(folder)
+        for attack, found in self.outcomes.items():
+            clouds = (self.adversarial(attack, row) for row in range(len(self.clouds)))
+            sizes = [len(cloud) for cloud in self.clouds]
+            if len(set(sizes)) == 1:
+                points = {"points": gather(clouds, len(sizes))}
+            else:
+                points = {"points": np.concatenate(list(clouds)), "sizes": np.array(sizes)}
+            path = folder / "adversarial" / f"{attack}.npz"
+            storage.save_arrays(path, "adversarial clouds", CLOUDS_VERSION, points | found)
+        storage.write_text(folder / "report.html", self.html())
+        storage.write_text(folder / "results.json", json.dumps(self.summary, indent=1))
+
+    def export(self, folder: storage.PathLike, suffix: str = "ply") -> None:
+        """Writes each success as `ATTACK/ROW.ply` (or `obj`, `off`), for other tools."""
+        for attack, found in self.outcomes.items():
+            for row in np.flatnonzero(found["success"]).tolist():
+                path = Path(folder, attack, f"{row:05}.{suffix}")
+                write_shape(path, self.adversarial(attack, row)[:, :3])
+
+    def html(self) -> str:
+        """One page that needs no other file."""
+        templates = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__, ""),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+        )
+        for helper in summary.percent, summary.number, summary.degrees, summary.describe_range:
+            templates.filters[helper.__name__] = helper
+        belief = self.summary["posterior"]
+        posterior = belief and Posterior(**{key: np.array(value) for key, value in belief.items()})
+        return templates.get_template("report.html.jinja").render(
+            **self.summary,
+            weakest=self.summary["classes"][:WEAKEST_CLASSES],
+            curve_image=_data_url(plots.accuracy_curve(self.summary)),
+            heat_image=posterior and _data_url(plots.heat_maps(posterior)),
+            heat_attempts=posterior and posterior.attempts,
+            gallery=list(self._gallery()),
+        )
+
+    def _gallery(self) -> Iterator[dict[str, Any]]:
+        """A few successes of each attack, stretches before rotations, and no class twice."""
+        settings, shown = self.summary["settings"], set()
+        order = np.random.default_rng(0).permutation(len(self.clouds))
+        for attack, found in self.outcomes.items():
+            candidates = list(order[found["success"][order]])
+            for _ in range(min(GALLERY_PER_ATTACK, len(candidates))):
+                ranks = [(found["sigma"][r] == 0, found["label"][r] in shown) for r in candidates]
+                row = candidates.pop(ranks.index(min(ranks)))
+                shown.add(found["label"][row])
+                pair = self.clouds[row], self.adversarial(attack, row)
+                yield {
+                    "attack": attack,
+                    "row": row,
+                    "before": summary.class_name(settings, found["clean_prediction"][row]),
+                    "after": summary.class_name(settings, found["prediction"][row]),
+                    "angles": np.degrees(found["angles"][row]),
+                    "sigma": found["sigma"][row],
+                    "image": _data_url(plots.before_and_after(*pair, self.up_axis)),
+                }
+
+
+def _data_url(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=160)
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

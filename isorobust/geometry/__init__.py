@@ -1,0 +1,1 @@
+"""Free functions on arrays, usable with no model."""

@@ -1,0 +1,109 @@
+"""Files that are written whole or not at all, and that carry a format version."""
+
+import contextlib
+import hashlib
+import json
+import os
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+PathLike = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def atomic(path: PathLike) -> Iterator[Path]:
+    """Yields a scratch path that replaces `path` once the block has finished without error."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # The name keeps its ending, from which NumPy and Keras choose the format.
+    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    try:
+        yield scratch
+        scratch.replace(path)
+    finally:
+        scratch.unlink(missing_ok=True)
+
+
+def save_arrays(path: PathLike, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
+    """Writes an `.npz` file, under exactly this name, that says what it holds."""
+    with atomic(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, format=kind, version=version, allow_pickle=False, **arrays)
+
+
+def open_npz(path: PathLike) -> np.lib.npyio.NpzFile:
+    """Never unpickles. Unlike `np.load`, it calls a file that is no archive just that."""
+    return np.lib.npyio.NpzFile(path, allow_pickle=False)  # type: ignore[arg-type]
+
+
+def load_arrays(path: PathLike, kind: str, version: int) -> dict[str, np.ndarray]:
+    """Reads a file of `save_arrays`, refusing other kinds and newer versions."""
+    try:
+        with open_npz(path) as file:
+            arrays = dict(file)
+    except (ValueError, zipfile.BadZipFile) as error:
+        raise ValueError(f"{path} is not an isorobust {kind} file: {error}") from error
+    if str(arrays.pop("format", "")) != kind:
+        raise ValueError(f"{path} is not an isorobust {kind} file.")
+    check_version(path, int(arrays.pop("version")), version)
+    return arrays
+
+
+def check_version(path: PathLike, found: int, supported: int) -> None:
+    """Refuses a file from a later release."""
+    if found > supported:
+        raise ValueError(
+            f"{path} has format version {found}, and this isorobust reads up to {supported}. "
+            "Upgrade isorobust."
+        )
+
+
+def fingerprint(arrays: Iterable[np.ndarray]) -> str:
+    """A digest of the arrays' shapes and values, to tell whether a run has the same input."""
+    digest = hashlib.sha256()
+    for array in arrays:
+        digest.update(f"{array.shape}{array.dtype}".encode())
+        digest.update(array.tobytes())
+    return digest.hexdigest()[:16]
+
+
+def claim_folder(
+    folder: PathLike, kind: str, version: int, settings: Mapping[str, Any], outputs: Iterable[str]
+) -> Path:
+    """Reserves a folder for one run, so that only a run with the same settings resumes in it.
+
+    Raises:
+        FileExistsError: The folder holds another run's record, or any of `outputs` without one.
+    """
+    folder = Path(folder)
+    record = folder / "settings.json"
+    wanted = json.loads(json.dumps({"format": kind, "version": version, **settings}))
+    if record.exists():
+        found = json.loads(record.read_text(encoding="utf-8"))
+        if changed := list(dict.fromkeys(_differences(wanted, found))):
+            raise FileExistsError(
+                f"{folder} holds the results of a run with different settings "
+                f"({', '.join(changed)}). Choose another folder, or delete this one."
+            )
+    elif taken := [name for name in outputs if (folder / name).exists()]:
+        raise FileExistsError(f"{folder} already holds {taken[0]}. Choose another folder.")
+    else:
+        write_text(record, json.dumps(wanted, indent=2))
+    return folder
+
+
+def _differences(first: Any, second: Any, name: str = "all") -> Iterator[str]:
+    """The innermost keys at which two JSON values differ."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        for key in first | second:
+            yield from _differences(first.get(key), second.get(key), key)
+    elif first != second:
+        yield name
+
+
+def write_text(path: PathLike, text: str) -> None:
+    with atomic(path) as scratch:
+        scratch.write_text(text + "\n", encoding="utf-8")

@@ -1,0 +1,167 @@
+"""The recipe that trains a cloud classifier: augmentation, schedule and checkpoints."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import keras
+import numpy as np
+
+from isorobust import storage
+from isorobust.data.augmentation import RandomJitter, RandomScale, RandomShift, RandomTurn
+
+CHECKPOINT_VERSION = 1
+# (share of the epochs, share of the points). Weights do not depend on the number of points, so
+# most epochs see small samples, and the last fit the batch statistics to whole clouds.
+POINT_SCHEDULE = ((0.55, 1 / 8), (0.87, 1 / 4), (0.96, 1 / 2), (1.0, 1.0))
+MIN_POINTS = 128
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Recipe:
+    """How to train.
+
+    Args:
+        epochs: Passes over the data.
+        batch_size: Clouds per step.
+        learning_rate: Of AdamW, reached after one epoch and then lowered to 0 on a cosine.
+        weight_decay: Of AdamW.
+        label_smoothing: The share of each label that is spread over all classes.
+        max_scale: Augmentation scales each axis by a factor from 1/`max_scale` to `max_scale`.
+        max_shift: It moves clouds along each axis by up to this share of their radius.
+        turn_axis: `"x"`, `"y"` or `"z"` to also augment with turns about that axis.
+        validation_split: The share of clouds that is held out and scored after each epoch.
+        seed: For the split, the order and the augmentation.
+    """
+
+    epochs: int = 32
+    batch_size: int = 32
+    learning_rate: float = 1e-3
+    weight_decay: float = 0.05
+    label_smoothing: float = 0.2
+    max_scale: float = 1.25
+    max_shift: float = 0.1
+    turn_axis: str | None = None
+    validation_split: float = 0.03
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if self.epochs < 1 or self.batch_size < 2:
+            raise ValueError("Training needs at least one epoch and a batch_size of at least 2.")
+        if not (self.max_scale >= 1 and self.max_shift >= 0 and self.learning_rate > 0):
+            raise ValueError("Training needs max_scale ≥ 1, max_shift ≥ 0 and learning_rate > 0.")
+        if not 0 <= self.validation_split < 1:
+            raise ValueError("validation_split must be at least 0 and below 1.")
+
+    def points_at(self, epoch: int, available: int) -> int:
+        """How many of a cloud's points the (zero-based) epoch samples."""
+        share = next(share for end, share in POINT_SCHEDULE if (epoch + 1) / self.epochs <= end)
+        return min(available, max(MIN_POINTS, round(share * available)))
+
+
+def train(
+    model: keras.Model,
+    x: np.ndarray,
+    y: np.ndarray,
+    recipe: Recipe | None = None,
+    *,
+    checkpoints: storage.PathLike | None = None,
+    verbose: bool = True,
+) -> list[dict[str, float]]:
+    """Fits `model`, which returns logits, in place.
+
+    Args:
+        model: Takes any number of points.
+        x: Clouds `(B, N, 3)`.
+        y: Class indices `(B,)`.
+        recipe: How to train.
+        checkpoints: A folder that holds the last finished epoch. The same call resumes from it.
+        verbose: Whether to show progress.
+
+    Returns:
+        The loss and accuracy of each epoch that this call ran.
+    """
+    recipe = recipe or Recipe()
+    order = np.random.default_rng(recipe.seed).permutation(len(x))
+    held_out, fitted = np.split(order, [int(recipe.validation_split * len(x))])
+    if len(fitted) < 2:
+        raise ValueError(f"Training needs at least two clouds, and has {len(fitted)}.")
+    batch_size = min(recipe.batch_size, len(fitted))
+    steps = len(fitted) // batch_size
+    targets = keras.utils.to_categorical(y, model.output_shape[-1])
+    trainer = _compile(model, recipe, steps, radius=_typical_radius(x))
+
+    checkpoint = None
+    if checkpoints is not None:
+        settings = dataclasses.asdict(recipe) | {
+            "model": [type(model).__name__, model.count_params()],
+            "data": storage.fingerprint([*x, y]),
+        }
+        checkpoint = Path(checkpoints, "last.weights.h5")
+        storage.claim_folder(
+            checkpoints, "training", CHECKPOINT_VERSION, settings, [checkpoint.name]
+        )
+        if checkpoint.exists():
+            trainer.load_weights(checkpoint)
+
+    history = []
+    for epoch in range(int(trainer.optimizer.iterations.numpy()) // steps, recipe.epochs):
+        rng = np.random.default_rng([recipe.seed, epoch])
+        # Whole batches only: a last batch of one or two clouds would upset batch norm.
+        chosen = rng.permutation(fitted)[: steps * batch_size]
+        count = recipe.points_at(epoch, x.shape[1])
+        logs = trainer.fit(
+            _batches(x, targets, chosen.reshape(steps, batch_size), count, rng),
+            steps_per_epoch=steps,
+            shuffle=False,
+            initial_epoch=epoch,
+            epochs=epoch + 1,
+            validation_data=(x[held_out], targets[held_out]) if len(held_out) else None,
+            verbose=int(verbose),
+        ).history
+        history.append({name: values[-1] for name, values in logs.items()})
+        if checkpoint:
+            with storage.atomic(checkpoint) as scratch:
+                trainer.save_weights(scratch)
+    return history
+
+
+def _batches(
+    x: np.ndarray, targets: np.ndarray, rows: np.ndarray, points: int, rng: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """One batch at a time, since `x` may be a memory map larger than memory."""
+    for batch in rows:
+        clouds = [rng.choice(x[row], points, replace=False) for row in batch]
+        yield np.array(clouds, np.float32), targets[batch].astype(np.float32)
+
+
+def _typical_radius(x: np.ndarray) -> float:
+    sample = x[:: math.ceil(len(x) / 256)]
+    centred = sample - sample.mean(axis=1, keepdims=True)
+    return float(np.median(np.linalg.norm(centred, axis=-1).max(axis=1)))
+
+
+def _compile(model: keras.Model, recipe: Recipe, steps: int, radius: float) -> keras.Model:
+    """The model behind its augmentation, so that the caller's own `compile` settings survive."""
+    seed = 4 * recipe.seed
+    trainer = keras.Sequential(
+        [
+            keras.Input((None, 3)),
+            *([RandomTurn(recipe.turn_axis, seed=seed)] if recipe.turn_axis else []),
+            RandomScale(1 / recipe.max_scale, recipe.max_scale, seed=seed + 1),
+            RandomShift(recipe.max_shift * radius, seed=seed + 2),
+            RandomJitter(0.01 * radius, 0.02 * radius, seed=seed + 3),
+            model,
+        ]
+    )
+    warmup = steps if recipe.epochs > 1 else 0
+    rate = keras.optimizers.schedules.CosineDecay(
+        0.0, recipe.epochs * steps - warmup, warmup_target=recipe.learning_rate, warmup_steps=warmup
+    )
+    optimizer = keras.optimizers.AdamW(rate, weight_decay=recipe.weight_decay)
+    optimizer.exclude_from_weight_decay(var_names=["gamma", "beta", "bias"])
+    loss = keras.losses.CategoricalCrossentropy(True, label_smoothing=recipe.label_smoothing)
+    trainer.compile(optimizer, loss, metrics=["accuracy"], jit_compile=True)
+    optimizer.build(trainer.trainable_variables)
+    return trainer

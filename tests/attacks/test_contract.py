@@ -1,0 +1,302 @@
+"""What every attack promises, tested on each of them."""
+
+import random
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import torch
+from scipy.spatial.transform import Rotation
+
+from isorobust import devices
+from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation
+from isorobust.attacks.base import Attack
+from isorobust.estimators import Estimator
+from tests import victims
+
+SETTINGS = {
+    TSI: {"max_samples": 40},
+    CTRI: {"max_samples": 2, "max_iter": 200, "step_size": 0.02},
+    WorstCaseRotation: {},
+    MinimalStretch: {},
+}
+
+
+@pytest.fixture(params=SETTINGS, ids=lambda cls: cls.__name__, scope="module")
+def make(request):
+    return lambda victim, **more: request.param(
+        victim, **{"verbose": False, **SETTINGS[request.param], **more}
+    )
+
+
+@pytest.fixture(scope="module")
+def shared_attack(make, estimator):
+    return make(estimator)
+
+
+@pytest.fixture
+def attack(shared_attack):
+    """One attack for many tests, which saves tracing it again."""
+    getattr(shared_attack, "reset", lambda: None)()
+    return shared_attack
+
+
+def test_the_suite_covers_every_public_attack():
+    from isorobust import attacks
+
+    public = [getattr(attacks, name) for name in attacks.__all__]
+    assert {cls for cls in public if issubclass(cls, Attack)} - {Attack} == set(SETTINGS)
+
+
+def test_fools_the_model_and_describes_what_it_did(attack, model, x, y):
+    x += np.float32([0.05, -0.03, 0.02])
+    y, before = victims.classify(model, x), x.copy()
+    result = attack.run(x, y)
+    assert result.success.all()
+    assert result.success_rate == 1
+    np.testing.assert_array_equal(victims.classify(model, result.x_adv), result.prediction)
+    assert (result.prediction != y).all()
+    centroid = x.mean(axis=1, keepdims=True)
+    np.testing.assert_allclose(
+        result.x_adv, (x - centroid) @ result.matrix.mT + centroid, atol=1e-6
+    )
+    gram = result.matrix.mT @ result.matrix - np.eye(3)
+    np.testing.assert_allclose(result.sigma, np.linalg.norm(gram, 2, axis=(1, 2)), atol=1e-9)
+    np.testing.assert_array_equal(x, before)
+
+
+def test_success_lies_past_the_boundary_by_the_stated_margin(make, estimator, x, y):
+    result = make(estimator, max_angle=0.5).run(x, y)
+    logits = victims.extents(result.x_adv)
+    assert result.success.any()
+    assert (logits.max(axis=1) - logits[np.arange(len(x)), y])[result.success].min() > 0.99e-3
+
+
+def test_small_ranges_hold_and_failures_are_flagged_best_attempts(make, estimator, model, x, y):
+    attack = make(estimator, max_angle=(0.02, 0, 0.05))
+    weak = {"max_iter": 3, "step_size": 1e-3} if isinstance(attack, CTRI) else {}
+    attack.set_params(**weak, **({"max_sigma": 0.01} if isinstance(attack, MinimalStretch) else {}))
+    result = attack.run(x, y)
+    assert result.attacked.all()
+    assert not result.success.any()
+    np.testing.assert_array_equal(victims.classify(model, result.x_adv), y)
+    assert (result.x_adv != x).any(axis=(1, 2)).all()
+    left, _, right = np.linalg.svd(result.matrix)
+    angles = Rotation.from_matrix(left @ right).as_euler("XYZ")
+    np.testing.assert_allclose(result.angles, angles, atol=1e-9)
+    np.testing.assert_array_equal(
+        result.in_range, (abs(angles) <= attack.limits + 1e-9).all(axis=1)
+    )
+    assert result.in_range.all() or isinstance(attack, CTRI)
+
+
+def test_targeted(make, estimator, model, x, y):
+    target = (y + 1) % 3
+    target[0] = y[0]
+    attack = make(estimator, targeted=True)
+    result = attack.run(x, target)
+    np.testing.assert_array_equal(victims.classify(model, result.x_adv), target)
+    assert result.success.tolist() == result.attacked.tolist() == [False] + [True] * 9
+    with pytest.raises(ValueError, match="needs y"):
+        attack.generate(x)
+
+
+def test_misclassified_clouds_come_back_unchanged(attack, x, y):
+    y[::2] = (y[::2] + 1) % 3
+    result = attack.run(x, y)
+    np.testing.assert_array_equal(result.x_adv[::2], x[::2])
+    assert result.attacked.tolist() == result.success.tolist() == [False, True] * 5
+    assert result.success_rate == 1
+    assert (result.queries[::2] == 1).all()
+
+
+@pytest.mark.parametrize(
+    "form", [lambda y: None, lambda y: np.eye(3)[y], lambda y: y[:, None], list, tf.constant]
+)
+def test_every_form_of_labels_gives_one_result(attack, x, y, form):
+    expected = attack.generate(x, y)
+    getattr(attack, "reset", lambda: None)()
+    np.testing.assert_array_equal(attack.generate(x, form(y)), expected)
+
+
+def test_the_output_has_the_form_of_the_input(attack, model, x):
+    assert attack.generate(x).dtype == np.float32
+    assert attack.generate(x.astype(float)).dtype == np.float64
+    assert isinstance(attack.generate(tf.constant(x)), tf.Tensor)
+    assert isinstance(attack.generate(torch.tensor(x)), torch.Tensor)
+    assert attack.generate(x[:0]).shape == (0, 48, 3)
+    assert attack.run(x[:0], []).matrix.shape == (0, 3, 3)
+    ragged = [x[0], x[1, :40], x[2]]
+    result = attack.run(ragged)
+    assert [cloud.shape for cloud in result.x_adv] == [(48, 3), (40, 3), (48, 3)]
+    assert (victims.classify(model, result.x_adv) != victims.classify(model, ragged)).all()
+
+
+def test_millimetres_work_like_the_unit_sphere(attack, x):
+    assert attack.run((1000 * x).astype(int)).success.all()
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda x, y: (x.mT, y), "channels first"),
+        (lambda x, y: (x[0], y), "single cloud"),
+        (lambda x, y: (x[..., :2], y), r"must be \(N, 3\)"),
+        (lambda x, y: (x[:, :0], y), "at least one point"),
+        (lambda x, y: (np.where(x == x[3, 0, 0], np.nan, x), y), "Cloud 3 holds NaN"),
+        (lambda x, y: (x.astype(str), y), "not real numbers"),
+        (lambda x, y: ([x[0], np.ones((9, 6))], None), "6 columns"),
+        (lambda x, y: (np.broadcast_to(x[0, 0], (1, 10**6 + 1, 3)), None), "limit is 1,000,000"),
+        (lambda x, y: (x, y + 1), "Label 3 of cloud 2 is out of range"),
+        (lambda x, y: (x, y - 1), "Label -1 of cloud 0 is out of range"),
+        (lambda x, y: (x, y + 0.5), "whole numbers"),
+        (lambda x, y: (x, y[:3]), "10 clouds"),
+        (lambda x, y: (x, np.eye(4)[y]), "4 columns"),
+        (lambda x, y: (x, np.zeros((10, 3))), "marks no class"),
+        (lambda x, y: (x, y.astype(str)), "no text"),
+    ],
+)
+def test_bad_input_is_named(attack, x, y, spoil, cause):
+    with pytest.raises(ValueError, match=cause):
+        attack.generate(*spoil(x, y))
+
+
+def test_extra_columns_move_only_when_declared_normals(make, x):
+    victim = Estimator(victims.small_pointnet(columns=7))
+    # Every cloud lies in a plane, whose normal is known whatever the matrix does.
+    x[..., 2] = 0.3 * x[..., 0]
+    normal = np.float32([0.3, 0, -1])
+    x = np.concatenate([x, np.broadcast_to(normal, x.shape), x[..., :1]], axis=-1)
+    np.testing.assert_array_equal(make(victim).generate(x)[..., 3:], x[..., 3:])
+
+    x_adv = make(victim, normals=True, max_angle=0.3).generate(x)
+    along_plane = x_adv[:, 1:, :3] - x_adv[:, :1, :3]
+    np.testing.assert_allclose((along_plane * x_adv[:, 1:, 3:6]).sum(axis=-1), 0, atol=1e-5)
+    np.testing.assert_allclose(np.linalg.norm(x_adv[..., 3:6], axis=-1), 1.09**0.5, rtol=1e-5)
+    np.testing.assert_array_equal(x_adv[..., 6], x[..., 6])
+    with pytest.raises(ValueError, match="needs 6 columns"):
+        make(victim, normals=True).generate(x[..., :3])
+
+
+def test_one_seed_gives_one_result_and_global_state_is_untouched(make, attack, estimator, x):
+    def global_state():
+        legacy = np.random.get_state()  # noqa: NPY002
+        tf_state = tf.random.get_global_generator().state.numpy().tolist()
+        return legacy[1].tolist(), legacy[2], random.getstate(), tf_state
+
+    before = global_state()
+    np.testing.assert_array_equal(attack.generate(x), make(estimator).generate(x))
+    assert global_state() == before
+
+
+def test_order_and_batch_size_matter_only_to_thompson_sampling(make, estimator, x):
+    attack = make(estimator, max_angle=0.4)
+    first = attack.run(x)
+    second = attack.set_params(batch_size=3).run(x[::-1])
+    if isinstance(attack, TSI):
+        assert attack.posterior.attempts > 0
+    else:
+        np.testing.assert_allclose(first.x_adv, second.x_adv[::-1], atol=1e-5)
+        np.testing.assert_array_equal(first.queries, second.queries[::-1])
+
+
+def test_follows_new_weights_and_changes_none(make, x):
+    model = victims.small_pointnet()
+    attack = make(model)
+    assert attack.estimator is model
+    weights, y = model.get_weights(), victims.classify(model, x)
+    attack.generate(x)
+    for before, after in zip(weights, model.get_weights(), strict=True):
+        np.testing.assert_array_equal(before, after)
+    # Now it names the shortest axis.
+    model.layers[-1].kernel.assign(-model.layers[-1].kernel)
+    result = attack.run(x)
+    assert (result.label != y).all()
+    assert result.success.all()
+    assert (victims.classify(model, result.x_adv) != result.label).all()
+
+
+def test_a_saturated_softmax_is_attacked_like_its_logits(make, x):
+    logits, softmax = (victims.small_pointnet(1e4, end) for end in (None, "softmax"))
+    assert set(np.unique(softmax(x))) == {0, 1}
+    expected, found = (make(model, max_angle=0.3).run(x) for model in (logits, softmax))
+    np.testing.assert_allclose(found.matrix, expected.matrix, atol=1e-6)
+    np.testing.assert_array_equal(found.success, expected.success)
+
+
+def test_queries_count_the_passes_really_spent(make, x, y):
+    seen = []
+    module = victims.TorchExtents()
+    victim = Estimator(module)
+    attack = make(victim, max_angle=0.4)
+    attack.generate(x[:1])  # Detection happens once, and belongs to no cloud.
+    module.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
+    assert attack.run(x, y).queries.sum() == sum(seen)
+
+
+def test_a_refuted_success_goes_back_into_the_search(make, model, x, y):
+    victim = Estimator(model)
+    honest, calls = victim.predict, []
+
+    def refutes_once(clouds, batch_size):
+        calls.append(len(clouds))
+        return y[: len(clouds)] if len(calls) == 2 else honest(clouds, batch_size)
+
+    attack = make(victim)
+    undisturbed = attack.run(x[:1], y[:1])
+    getattr(attack, "reset", lambda: None)()
+    victim.predict = refutes_once
+    result = attack.run(x[:1], y[:1])
+    assert result.success.all()
+    assert result.queries >= undisturbed.queries + 2
+
+
+def test_says_when_it_needs_gradients(make, x):
+    attack = make(victims.extents)
+    if attack.needs_gradient:
+        with pytest.raises(ValueError, match="needs gradients"):
+            attack.generate(x)
+    else:
+        assert attack.run(x).success.all()
+
+
+def test_a_second_call_does_not_trace_again(make, model, x):
+    traces = []
+
+    def victim(clouds):
+        traces.append(tf.inside_function())
+        return model(clouds)
+
+    attack = make(victim, max_angle=0.3)
+    attack.generate(x)
+    traces.clear()
+    attack.generate(victims.boxes(21, points=30, seed=1))
+    assert not traces
+
+
+def test_the_accelerator_loop_compiles_and_agrees(make, estimator, x, monkeypatch):
+    expected = make(estimator, max_angle=0.3, batch_size=16).run(x)
+    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
+    attack = make(estimator, max_angle=0.3, batch_size=16)
+    found = attack.run(x)
+    assert all(runner._fuse for runner in attack._runners[1])
+    np.testing.assert_array_equal(found.success, expected.success)
+    np.testing.assert_allclose(found.sigma, expected.sigma, atol=0.02)
+
+
+def test_settings_follow_art(make):
+    attack = make(keras.Sequential())
+    assert {"targeted", "batch_size", "verbose", "max_angle"} <= set(type(attack).attack_params)
+    assert "batch_size=7" in repr(attack.set_params(batch_size=7))
+    for wrong, cause in [
+        ({"eps": 1}, "Unknown"),
+        ({"batch_size": 0}, "batch_size must be"),
+        ({"max_samples": 2.5}, "whole number"),
+        ({"targeted": "no"}, "True or False"),
+        ({"max_angle": 45}, "radians"),
+        ({"max_angle": (1, 1)}, "one per axis"),
+    ]:
+        with pytest.raises(ValueError, match=cause):
+            attack.set_params(seed=5, **wrong)
+    assert attack.seed == 0

@@ -1,0 +1,39 @@
+import os
+from pathlib import Path
+
+import hypothesis
+import pytest
+
+from isorobust.estimators import Estimator
+from tests import victims
+
+hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
+hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    if not os.environ.get("ISOROBUST_TEST_DATA"):
+        pytest.skip("needs the real data: set ISOROBUST_TEST_DATA to its folder")
+    return Path(os.environ["ISOROBUST_TEST_DATA"])
+
+
+@pytest.fixture(scope="session")
+def model():
+    return victims.small_pointnet()
+
+
+@pytest.fixture(scope="session")
+def estimator(model):
+    """Shared, so that its graphs compile once."""
+    return Estimator(model)
+
+
+@pytest.fixture
+def x():
+    return victims.boxes(10)
+
+
+@pytest.fixture
+def y(model, x):
+    return victims.classify(model, x)
