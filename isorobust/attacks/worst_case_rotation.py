@@ -13,14 +13,16 @@ from isorobust.estimators import Feedback
 from isorobust.geometry.angles import even_cover
 from isorobust.geometry.isometries import rotation_matrix
 
-# Angles are in radians.
+# Probes leave no rotation in range farther away than this, in radians, if `max_samples` allows.
 COVER_GAP = 0.35
 LEAST_PROBES = 8
 STARTS = 4
+STEPS_PER_CLIMB = 6
 LONGEST_STRIDE = 0.3
 SHRINK = 0.6
-STEPS_PER_CLIMB = 6
+# A climb goes on while this many times its expected gain would reach the boundary.
 OPTIMISM = 2.0
+# A cloud is near the boundary if its least margin is below this share of its margins' spread.
 NEARNESS = 0.15
 
 

@@ -3,6 +3,7 @@
 Nothing here imports TensorFlow before the flags are parsed, since that takes seconds.
 """
 
+import os
 import re
 import sys
 from collections.abc import Sequence
@@ -10,7 +11,6 @@ from collections.abc import Sequence
 from absl import flags
 
 from isorobust.cli import audit, train
-from isorobust.cli.startup import import_tensorflow_quietly
 
 COMMANDS = {"audit": audit, "train": train}
 USAGE = "Usage: isorobust COMMAND [flags]\n\n" + "".join(
@@ -39,7 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             raise ValueError(f"Unexpected argument {extra[0]!r}. Files go after --data.")
         if extra:
             values["data"].parse(extra)
-        import_tensorflow_quietly()
+        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Or its start-up buries our output.
         command.run(values)
     except (flags.Error, OSError, TypeError, ValueError) as error:
         return _fail(str(error))

@@ -14,10 +14,11 @@ Vary = Callable[[float], float]
 Range = tuple[float, float]
 
 
-def built_in_shapes(count: int = 20, points: int = 1024, seed: int = 0) -> Dataset:
+def built_in_shapes(count: int = 16, points: int = 1024, seed: int = 0) -> Dataset:
     """Clouds of furniture and household objects, z up, on the unit sphere.
 
-    The classes take turns, and labels are ModelNet40's. Proportions vary from shape to shape.
+    The classes take turns, and labels are ModelNet40's. Proportions vary from shape to shape, and
+    each class faces the way it does in ModelNet40.
 
     >>> shapes = built_in_shapes(3, points=64)
     >>> shapes.clouds.shape, [shapes.class_names[label] for label in shapes.labels]
@@ -79,8 +80,8 @@ def _chair(vary: Vary) -> list[np.ndarray]:
 
 
 def _table(vary: Vary) -> list[np.ndarray]:
-    x, y, top = vary(0.75), vary(0.45), vary(0.7)
-    return [_box((-x, x), (-y, y), (top, top + 0.04)), *_legs(0.92 * x, 0.9 * y, top, vary(0.06))]
+    x, y, top = vary(0.45), vary(0.75), vary(0.7)
+    return [_box((-x, x), (-y, y), (top, top + 0.04)), *_legs(0.9 * x, 0.92 * y, top, vary(0.06))]
 
 
 def _bottle(vary: Vary) -> list[np.ndarray]:
@@ -122,10 +123,10 @@ def _bookshelf(vary: Vary) -> list[np.ndarray]:
 
 
 def _sofa(vary: Vary) -> list[np.ndarray]:
-    x, y, seat, arm = vary(1.0), vary(0.42), vary(0.4), vary(0.18)
-    arms = [_box((i * x, i * (x - arm)), (-y, y), (0, seat + 0.2)) for i in (-1, 1)]
-    back = _box((-x, x), (y - 0.2, y), (0, seat + vary(0.42)))
-    return [_box((-x, x), (-y, y), (0.05, seat)), back, *arms]
+    x, y, seat, arm = vary(0.45), vary(1.0), vary(0.42), vary(0.22)
+    arms = [_box((-x, x), (i * y, i * (y - arm)), (0, seat + 0.2)) for i in (-1, 1)]
+    back = _box((x - 0.25, x), (-y, y), (0, seat + vary(0.42)))
+    return [_box((-x, x), (-y, y), (0, seat)), back, *arms]
 
 
 def _bed(vary: Vary) -> list[np.ndarray]:

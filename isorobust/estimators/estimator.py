@@ -104,7 +104,9 @@ class Estimator:
 
     def feedback(self, clouds: Any, labels: Any, targeted: Any, gradient: bool) -> Feedback:
         """One pass over float32 clouds, with an int32 label and a bool `targeted` for each."""
-        return Feedback(*self._passes[gradient](clouds, labels, targeted))
+        return Feedback(
+            *map(tf.convert_to_tensor, self._passes[gradient](clouds, labels, targeted))
+        )
 
     def fingerprint(self, clouds: Iterable[np.ndarray]) -> str:
         """A digest of the weights and of the answers on these clouds, to tell models apart."""
@@ -157,7 +159,7 @@ class Estimator:
 
         expected = self._victim.predict(self._sample)
         try:
-            found = Graph(output, compiled=False)(self._sample).numpy()
+            found = Graph(output, compiled=False)(self._sample)
         except Exception:  # A shortcut may fail in any way: the model then runs as it is.
             return False
         tolerance = (1e-2 if on_accelerator() else 1e-4) * np.abs(expected).max()  # TF32 is coarse.

@@ -2,15 +2,20 @@
 
 import functools
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from isorobust.devices import on_accelerator
 
-# XLA compiles one program per shape, so a CPU takes any batch in pieces of these sizes. Larger
-# pieces fall out of the cache.
-CPU_PIECES = (8, 1)
+# XLA compiles one program per shape, so a CPU takes any batch in pieces of these sizes. A piece
+# with more points than this falls out of the cache.
+CPU_PIECES = (16, 4, 1)
+MAX_PIECE_POINTS = 8192
+# Two pieces run at once, so that the serial parts of one overlap the products of the other.
+_THREADS = ThreadPoolExecutor(2, "isorobust")
 # Compiling takes a second or two. For clouds of ever new sizes it would never pay back.
 MAX_COMPILED_SIZES = 4
 
@@ -31,28 +36,29 @@ class Graph:
         self._any_shape = True
 
     def __call__(self, *batches: Any) -> Any:
+        """The function's result, as NumPy arrays unless this call is itself being traced."""
         if tf.inside_function():
             return self.function(*batches)
-        if on_accelerator():
-            return self._run(batches)
-        results, start, total = [], 0, len(batches[0])
-        while start < total:
-            size = next(size for size in CPU_PIECES if size <= total - start)
-            results.append(self._run([batch[start : start + size] for batch in batches]))
-            start += size
-        return tf.nest.map_structure(lambda *parts: tf.concat(parts, axis=0), *results)
-
-    def _run(self, batches: Any) -> Any:
-        tensors = [tf.convert_to_tensor(batch) for batch in batches]
-        points = tensors[0].shape[1]
+        arrays = [np.asarray(batch) for batch in batches]
+        total, points, _ = arrays[0].shape
+        sizes = [total] if on_accelerator() else _piece_sizes(total, points)
+        pieces = list(zip(*(np.split(a, np.cumsum(sizes)[:-1]) for a in arrays), strict=True))
         if len(self._compiled_sizes) < MAX_COMPILED_SIZES:
             self._compiled_sizes.add(points)
         if self.compiled and points in self._compiled_sizes:
             try:
-                return self._trace(tensors, compiled=True)(*tensors)
+                return self._run(pieces, compiled=True)
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
                 self.compiled = False  # The graph holds an operation that XLA lacks.
-        return self._trace(tensors, compiled=False)(*tensors)
+        return self._run(pieces, compiled=False)
+
+    def _run(self, pieces: list[Any], compiled: bool) -> Any:
+        pieces = [[tf.constant(array) for array in piece] for piece in pieces]
+        graphs = [self._trace(piece, compiled) for piece in pieces]
+        # An uncompiled graph may call back into Python code that expects one thread.
+        each = _THREADS.map if compiled and len(pieces) > 1 else map
+        results = each(lambda graph, piece: graph(*piece), graphs, pieces)
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
 
     def _trace(self, tensors: list[tf.Tensor], compiled: bool) -> Any:
         """One trace for all batch sizes and point counts, unless the victim reads them."""
@@ -73,3 +79,12 @@ class Graph:
             )
             self._traces[specs, compiled] = function.get_concrete_function(*specs)
         return self._traces[specs, compiled]
+
+
+def _piece_sizes(total: int, points: int) -> list[int]:
+    sizes = []
+    for size in CPU_PIECES:
+        if size * points <= MAX_PIECE_POINTS or size == 1:
+            count, total = divmod(total, size)
+            sizes += [size] * count
+    return sizes

@@ -20,7 +20,9 @@ from isorobust.evaluation.report import OUTPUTS, Report
 from isorobust.geometry.angles import AngleRange
 from isorobust.models import load_pretrained
 
-HEAT_MAP_CELLS = 6
+# The paper's heat maps have 6 cells an axis. With too few draws, a cell shows only its prior.
+HEAT_MAP_CELLS = (2, 6)
+DRAWS_PER_CELL = 15
 FINGERPRINT_CLOUDS = 16
 
 
@@ -66,9 +68,11 @@ def audit(
     if not isinstance(stretch_clouds, numbers.Integral) or stretch_clouds < 0:
         raise ValueError(f"stretch_clouds must be a whole number from 0, not {stretch_clouds!r}.")
     victim = as_estimator(load_pretrained() if model is None else model)
-    common = {"normals": normals, "batch_size": batch_size, "seed": seed, "verbose": False}
-    chosen = _attacks(victim, attacks, max_samples, max_iter, max_angle=max_angle, **common)
     data = _matched_data(victim, x, y, class_names, up_axis, normals)
+    common = {"normals": normals, "batch_size": batch_size, "seed": seed, "verbose": False}
+    chosen = _attacks(
+        victim, attacks, len(data), max_samples, max_iter, max_angle=max_angle, **common
+    )
     notes = [*data.notes]
     wanting = [name for name, attack in chosen.items() if attack.needs_gradient]
     if wanting and not victim.has_gradients:
@@ -148,9 +152,15 @@ def _settings(
 
 
 def _attacks(
-    victim: Estimator, names: Sequence[str], max_samples: int, max_iter: int, **common: Any
+    victim: Estimator,
+    names: Sequence[str],
+    clouds: int,
+    max_samples: int,
+    max_iter: int,
+    **common: Any,
 ) -> dict[str, IsometryAttack]:
-    paper: dict[str, Any] = {"max_samples": max_samples, "cells": HEAT_MAP_CELLS}
+    cells = int(np.clip(np.cbrt(clouds * max_samples / DRAWS_PER_CELL), *HEAT_MAP_CELLS))
+    paper: dict[str, Any] = {"max_samples": max_samples, "cells": cells}
     known: list[IsometryAttack] = [
         WorstCaseRotation(victim, **common),
         TSI(victim, **paper, **common),

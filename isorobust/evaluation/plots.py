@@ -25,7 +25,7 @@ def accuracy_curve(summary: dict[str, Any]) -> Figure:
     axes.plot(angles, rates, "o-", color=BLUE, clip_on=False, label="worst rotation found")
     axes.fill_between(angles, low, high, color=BLUE, alpha=0.15, linewidth=0, label="95% interval")
     for angle, value in zip(angles, rates, strict=True):
-        offset = (7, 6) if value < 0.5 else (-4, -15)
+        offset = (7, 6) if value < 0.5 else (-24, -15)
         axes.annotate(f"{value:.1%}", (angle, value), offset, textcoords="offset points", size=9)
     axes.set_xscale("log")
     axes.set_xticks(angles, [f"±{angle:.4g}°" for angle in angles])
@@ -44,8 +44,13 @@ def heat_maps(posterior: Posterior) -> Figure:
         raise ValueError("These maps are of Euler angles. For reflections, use posterior.heat_map.")
     pairs = list(itertools.combinations(range(3), 2))
     maps = [posterior.heat_map(*pair) for pair in pairs]
-    shared = {"vmin": 0, "vmax": max(map(np.max, maps)), "cmap": "YlOrRd", "aspect": "auto"}
-    figure = Figure(figsize=(9, 2.9), layout="constrained")
+    shared = {
+        "vmin": min(map(np.min, maps)),
+        "vmax": max(map(np.max, maps)),
+        "cmap": "YlOrRd",
+        "aspect": "auto",
+    }
+    figure = Figure(figsize=(9.6, 2.6), layout="constrained")
     for axes, pair, values in zip(figure.subplots(1, 3), pairs, maps, strict=True):
         bounds = np.degrees(posterior.bounds[list(pair)])
         # An axis that cannot turn still needs a width to be drawn.
@@ -55,7 +60,7 @@ def heat_maps(posterior: Posterior) -> Figure:
             ticks = np.unique([-limit, 0, limit]) + 0.0
             axis.set_ticks(ticks, [f"{tick:.4g}°" for tick in ticks])
             axis.set_label_text(f"about {AXES[angle]}")
-    figure.colorbar(image, ax=figure.axes, format=PercentFormatter(1, 0), label="chance of fooling")
+    figure.colorbar(image, ax=figure.axes, format=PercentFormatter(1, 0), label="posterior mean")
     return figure
 
 

@@ -11,6 +11,8 @@ Tensor = Any
 
 # An argmax is several times slower than a max, so it only picks a block and a point within it.
 BLOCK = 32
+# The products of this many points fit a processor's cache.
+TILE = 1024
 
 
 @ops.custom_gradient
@@ -21,12 +23,12 @@ def max_of_linear(features: Tensor, kernel: Tensor) -> Tensor:
     `(B, N, C)` tensor. Of tied points, one takes the whole gradient.
     """
     rows = ops.transpose(kernel)
-    maxima, winners = _by_cloud(lambda part: _maxima(part, rows), features)
+    maxima, winners = _maxima(features, rows)
 
     def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
         upstream = args[-1] if upstream is None else upstream
         points = ops.shape(features)[1]
-        to_features = _by_cloud(
+        to_features = _by_row(
             lambda part, weights: _scatter(weights[..., None] * rows, part, points),
             winners,
             upstream,
@@ -37,8 +39,8 @@ def max_of_linear(features: Tensor, kernel: Tensor) -> Tensor:
     return maxima, gradient
 
 
-def _by_cloud(function: Callable[..., Any], *batches: Tensor) -> Any:
-    """`function(*batches)`, on a CPU one cloud at a time, whose products fit the cache."""
+def _by_row(function: Callable[..., Any], *batches: Tensor) -> Any:
+    """`function(*batches)`, on a CPU one row at a time, to stay in the cache."""
     if on_accelerator():
         return function(*batches)
 
@@ -51,17 +53,29 @@ def _by_cloud(function: Callable[..., Any], *batches: Tensor) -> Any:
 def _maxima(features: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     """Each channel's largest product `(B, C)`, and the index of the point that gives it."""
     batch, points, width = ops.shape(features)
+    tiles = (points + TILE - 1) // TILE
+    size = (points + tiles * BLOCK - 1) // (tiles * BLOCK) * BLOCK
+    # Repeating the last point fills the last tile and changes no maximum.
+    filler = ops.broadcast_to(features[:, -1:], (batch, tiles * size - points, width))
+    tiled = ops.reshape(ops.concatenate([features, filler], axis=1), (-1, size, width))
+    found = _by_row(lambda part: _tile_maxima(part, rows), tiled)
+    maxima, winners = (ops.reshape(part, (batch, tiles, rows.shape[0])) for part in found)
+    tile = ops.argmax(maxima, axis=1)
+    within = ops.take_along_axis(winners, tile[:, None], axis=1)[:, 0]
+    return ops.amax(maxima, axis=1), ops.minimum(tile * size + within, points - 1)
+
+
+def _tile_maxima(tiles: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
+    """`_maxima`, for a multiple of `BLOCK` points."""
+    count, size, width = ops.shape(tiles)
     channels = rows.shape[0]
-    blocks = (points + BLOCK - 1) // BLOCK
-    # Repeating the last point fills the last block and changes no maximum.
-    padded = ops.take(features, ops.minimum(ops.arange(blocks * BLOCK), points - 1), axis=1)
-    products = ops.einsum("ck,pk->cp", rows, ops.reshape(padded, (-1, width)))
-    products = ops.reshape(products, (channels * batch, blocks, BLOCK))
-    block_maxima = ops.max(products, axis=2)
+    products = ops.einsum("ck,pk->cp", rows, ops.reshape(tiles, (-1, width)))
+    products = ops.reshape(products, (channels * count, size // BLOCK, BLOCK))
+    block_maxima = ops.amax(products, axis=2)
     block = ops.argmax(block_maxima, axis=1)
     within = ops.argmax(_pick(products, block[:, None])[:, 0], axis=1)
-    found = ops.max(block_maxima, axis=1), ops.minimum(block * BLOCK + within, points - 1)
-    return tuple(ops.transpose(ops.reshape(part, (channels, batch))) for part in found)
+    found = ops.amax(block_maxima, axis=1), block * BLOCK + within
+    return tuple(ops.transpose(ops.reshape(part, (channels, count))) for part in found)
 
 
 def _pick(values: Tensor, indices: Tensor) -> Tensor:
