@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 PathLike = str | os.PathLike[str]
+SETTINGS = "settings.json"
 
 
 @contextlib.contextmanager
@@ -79,7 +80,7 @@ def claim_folder(
         FileExistsError: The folder holds another run's record, or any of `outputs` without one.
     """
     folder = Path(folder)
-    record = folder / "settings.json"
+    record = folder / SETTINGS
     wanted = json.loads(json.dumps({"format": kind, "version": version, **settings}))
     if record.exists():
         found = json.loads(record.read_text(encoding="utf-8"))

@@ -1,5 +1,6 @@
 """The recipe that trains a cloud classifier: augmentation, schedule and checkpoints."""
 
+import contextlib
 import dataclasses
 import math
 from collections.abc import Iterator
@@ -11,6 +12,7 @@ import numpy as np
 from isorobust import storage
 from isorobust.data.augmentation import RandomJitter, RandomScale, RandomShift, RandomTurn
 
+CHECKPOINT = "last.weights.h5"
 CHECKPOINT_VERSION = 1
 # (share of the epochs, share of the points). Weights do not depend on the number of points, so
 # most epochs see small samples, and the last fit the batch statistics to whole clouds.
@@ -98,10 +100,8 @@ def train(
             "model": [type(model).__name__, model.count_params()],
             "data": storage.fingerprint([*x, y]),
         }
-        checkpoint = Path(checkpoints, "last.weights.h5")
-        storage.claim_folder(
-            checkpoints, "training", CHECKPOINT_VERSION, settings, [checkpoint.name]
-        )
+        checkpoint = Path(checkpoints, CHECKPOINT)
+        storage.claim_folder(checkpoints, "training", CHECKPOINT_VERSION, settings, [CHECKPOINT])
         if checkpoint.exists():
             trainer.load_weights(checkpoint)
 
@@ -125,6 +125,14 @@ def train(
             with storage.atomic(checkpoint) as scratch:
                 trainer.save_weights(scratch)
     return history
+
+
+def discard_checkpoints(folder: Path) -> None:
+    """Deletes what `train` wrote there, and the folder if that was all."""
+    for name in CHECKPOINT, storage.SETTINGS:
+        (folder / name).unlink()
+    with contextlib.suppress(OSError):
+        folder.rmdir()
 
 
 def _batches(

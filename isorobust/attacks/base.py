@@ -158,13 +158,14 @@ class Attack(abc.ABC, Generic[ResultT]):
     def _prepare(self, sample: np.ndarray) -> int | None:
         """Checks that the attack suits the victim and the clouds. Returns the number of classes."""
         num_classes = self._victim.prepare(sample).num_classes
+        self._victim.refresh()
         if self.needs_gradient and not self._victim.has_gradients:
             raise ValueError(
                 f"{type(self).__name__} needs gradients, and this model gives none. Pass the "
                 "Keras or PyTorch model itself, or use TSI or WorstCaseRotation."
             )
         # The traced graphs hold the settings, so they last until one changes.
-        key = (repr(self), sample.shape[-1])
+        key = (repr(self), sample.shape[-1], self._victim.generation)
         if self._runners[0] != key:
             self._runners = key, [Runner(s, self._victim, key[1]) for s in self._searches()]
         return num_classes
@@ -207,7 +208,7 @@ class Attack(abc.ABC, Generic[ResultT]):
             progress.update(np.count_nonzero(pending[rows]))
             pending[rows] = False
 
-        runners = self._runners[1]
+        runners, is_random = self._runners[1], self._victim.behaviour.random
         for runner in runners:
             state = runner.start(state)
             while True:
@@ -216,10 +217,11 @@ class Attack(abc.ABC, Generic[ResultT]):
                 refuted = state["found"] & ~self._fooled(prediction, labels)
                 if not refuted.any():
                     break
+                is_random = True  # It may be: two calls on one cloud can agree by chance.
                 state["found"][refuted] = False
                 state["margin"][refuted] = state["cost"][refuted] = np.inf
                 state["slack"][refuted] = np.clip(4 * state["slack"][refuted], *SLACK_RANGE)
         # A random victim passes a check sooner or later, so its verdict needs a draw of its own.
-        check((checked_at != state["queries"]) | self._victim.behaviour.random)
+        check((checked_at != state["queries"]) | is_random)
         progress.update(np.count_nonzero(pending))
         return {"prediction": prediction, "queries": state["queries"] + 1, **self._findings(state)}

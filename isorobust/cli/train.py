@@ -29,7 +29,7 @@ def run(values: flags.FlagValues) -> None:
 
     from isorobust import storage
     from isorobust.models import ARCHITECTURES
-    from isorobust.training import Recipe, train
+    from isorobust.training import Recipe, discard_checkpoints, train
 
     out = Path(values.out)
     if out.exists():
@@ -52,4 +52,5 @@ def run(values: flags.FlagValues) -> None:
     train(model, data.clouds, data.labels, recipe, checkpoints=checkpoints, verbose=values.verbose)
     with storage.atomic(out) as scratch:
         model.save(scratch)
+    discard_checkpoints(checkpoints)
     print(f"Saved {out}")

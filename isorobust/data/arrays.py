@@ -87,6 +87,7 @@ def hdf5_source(paths: Sequence[Path], split: str) -> Source:
         None if unlabelled else np.concatenate([y for y, _ in labels]),
         class_names or (catalog.SCANOBJECTNN if is_scanobjectnn else None),
         up_axis="y" if is_pointnet_release or is_scanobjectnn else None,
+        notes=(f"Joined {', '.join(path.name for path in paths)}.",) if len(paths) > 1 else (),
         spread_first=is_pointnet_release,
     )
 

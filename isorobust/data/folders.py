@@ -43,7 +43,8 @@ def folder_source(root: Path, split: str) -> Source:
     shapes = [file for file in files if _is_shape(file)]
     shards = [file for file in files if file.suffix.lower() in HDF5_SUFFIXES]
     # The HDF5 releases come with lists of names as text.
-    if shards and all(shape.suffix == ".txt" for shape in shapes):
+    beside = {root, *(shard.parent for shard in shards)}
+    if shards and all(shape.suffix == ".txt" and shape.parent in beside for shape in shapes):
         words = [re.split(r"[^a-z]+", str(shard.relative_to(root)).lower()) for shard in shards]
         return hdf5_source(_of_split(root, shards, list(map(_split_of, words)), split), split)
 

@@ -62,6 +62,8 @@ class Estimator:
         self._connect = connect(fn, framework, channels_first, preprocess)
         self._outputs = outputs
         self._behaviour: Behaviour | None = None
+        # How often the graphs have gone stale, for those who hold them within their own.
+        self.generation = 0
 
     def prepare(self, clouds: np.ndarray) -> Behaviour:
         """Finds out, from the first clouds it ever gets, how to call the victim."""
@@ -70,6 +72,18 @@ class Estimator:
             self._victim: Victim = self._connect(self._sample)
             self._behaviour = observe(self._victim, self._sample, self._outputs)
         return self._behaviour
+
+    def refresh(self) -> None:
+        """Drops the graphs of a Python function that has changed since they were traced.
+
+        Variables are read live, but an array or another model in a function's closure is not.
+        """
+        if not self.in_graph or self._victim.is_own_graph or self.behaviour.random:
+            return
+        if not _close(self._traced(self._sample), self._victim.predict(self._sample)):
+            self.generation += 1
+            for name in "_traced", "_route", "_passes":
+                vars(self).pop(name, None)
 
     @property
     def behaviour(self) -> Behaviour:
@@ -84,7 +98,7 @@ class Estimator:
         for rows in same_size_groups(clouds, batch_size):
             batch = np.array([clouds[row] for row in rows], np.float32)
             gives_labels = self.prepare(batch).outputs == "labels"
-            output = np.asarray(self._unmodified(batch))
+            output = self._unmodified(batch)
             if np.isnan(output).any():
                 raise ValueError("The model returns NaN for a cloud with finite coordinates.")
             predictions[rows] = output.reshape(-1) if gives_labels else output.argmax(axis=1)
@@ -133,11 +147,13 @@ class Estimator:
         """Whether the victim is a TensorFlow graph, and so can join a compiled loop."""
         return isinstance(self._victim, TensorFlowVictim)
 
+    def _unmodified(self, clouds: np.ndarray) -> np.ndarray:
+        return self._traced(clouds) if self._victim.is_own_graph else self._victim.predict(clouds)
+
     @functools.cached_property
-    def _unmodified(self) -> Callable[[np.ndarray], Any]:
-        if isinstance(self._victim, TensorFlowVictim):
-            return Graph(self._victim.output, compiled=False)
-        return self._victim.predict
+    def _traced(self) -> Graph:
+        assert isinstance(self._victim, TensorFlowVictim)
+        return Graph(self._victim.output, compiled=False)
 
     @functools.cached_property
     def _route(self) -> Route:
@@ -157,13 +173,11 @@ class Estimator:
                 tape.gradient(values, clouds)  # Opening a call can break a custom gradient.
             return tf.nn.softmax(values) if before_softmax else values
 
-        expected = self._victim.predict(self._sample)
         try:
             found = Graph(output, compiled=False)(self._sample)
         except Exception:  # A shortcut may fail in any way: the model then runs as it is.
             return False
-        tolerance = (1e-2 if on_accelerator() else 1e-4) * np.abs(expected).max()  # TF32 is coarse.
-        return found.shape == expected.shape and np.allclose(found, expected, 0, tolerance)
+        return _close(found, self._victim.predict(self._sample))
 
     @functools.cached_property
     def _passes(self) -> dict[bool, Callable[..., Any]]:
@@ -197,6 +211,12 @@ class Estimator:
         if self.behaviour.outputs == "probabilities" and not before_softmax:
             return tf.math.log(tf.maximum(values, LEAST_PROBABILITY))
         return tf.maximum(values, LEAST_LOGIT)
+
+
+def _close(found: np.ndarray, expected: np.ndarray) -> bool:
+    share = 1e-2 if on_accelerator() else 1e-4  # A GPU's TF32 products are coarse.
+    tolerance = share * np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return found.shape == expected.shape and np.allclose(found, expected, 0, tolerance)
 
 
 def as_estimator(victim: Any) -> Estimator:

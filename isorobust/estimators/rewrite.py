@@ -134,7 +134,10 @@ def _deferred(operation: Any, value: Any) -> Any:
         return value.normalised(operation)
     if _never_decreases(operation):
         return value.then(operation)
-    if _is_max_over_points(operation, value.features.shape[1]):
+    if _is_max_over_points(operation):
+        if type(operation) is layers.MaxPooling1D:  # Its window spans only this many points.
+            features = tf.ensure_shape(value.features, (None, *operation.pool_size, None))
+            value = dataclasses.replace(value, features=features)
         return value.maximum() if getattr(operation, "keepdims", True) else value.maximum()[:, 0]
     return None
 
@@ -160,11 +163,12 @@ def _never_decreases(operation: Any) -> bool:
     return type(operation) in (layers.ReLU, layers.LeakyReLU) or _is_keras_op(operation, "Relu")
 
 
-def _is_max_over_points(operation: Any, points: int | None) -> bool:
+def _is_max_over_points(operation: Any) -> bool:
     if type(operation) is layers.GlobalMaxPooling1D:
         return operation.data_format == "channels_last"
     if type(operation) is layers.MaxPooling1D:
         window = (operation.pool_size, operation.padding, operation.data_format)
+        points = operation._inbound_nodes[0].input_tensors[0].shape[1]
         return window == ((points,), "valid", "channels_last")
     return (
         _is_keras_op(operation, "Max", "Amax")

@@ -12,6 +12,7 @@ import tensorflow as tf
 from isorobust.estimators import rewrite
 from isorobust.estimators.softmax import before_softmax
 
+TENSORFLOW_TYPES = (keras.Layer, tf.Module, tf.types.experimental.Callable)
 Function = Callable[[Any], Any]
 # From clouds to the victim's output, and whether that output was taken from before a softmax.
 Route = Callable[[tf.Tensor], tuple[tf.Tensor, bool]]
@@ -21,6 +22,8 @@ class Victim(abc.ABC):
     """The user's model, called on clouds `(B, N, D)`."""
 
     differentiable = False
+    # Whether a trace of the model is the model, whatever happens to it later.
+    is_own_graph = False
     # Whether the next pass may be differentiated. Only PyTorch has to know beforehand.
     records_gradient = False
 
@@ -82,6 +85,7 @@ class TensorFlowVictim(Victim):
 
     def __init__(self, model: Any, channels_first: bool, preprocess: Function | None) -> None:
         super().__init__(model, channels_first, preprocess)
+        self.is_own_graph = isinstance(model, TENSORFLOW_TYPES) and preprocess is None
         self.call = (
             (lambda x: model(x, training=False)) if isinstance(model, keras.Layer) else model
         )
@@ -153,7 +157,7 @@ def victim_types(model: Any, framework: str | None) -> list[type[Victim]]:
     """The adapters worth trying on `model`, in order. Nothing foreign is imported to find out."""
     torch = sys.modules.get("torch")
     if framework is None:
-        if isinstance(model, keras.Layer | tf.Module | tf.types.experimental.Callable):
+        if isinstance(model, TENSORFLOW_TYPES):
             framework = "tensorflow"
         elif torch and isinstance(model, torch.nn.Module):
             framework = "torch"

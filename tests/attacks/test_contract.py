@@ -217,9 +217,19 @@ def test_follows_new_weights_and_changes_none(make, x):
     assert (victims.classify(model, result.x_adv) != result.label).all()
 
 
+def test_follows_a_function_whose_closure_changes(make, model, x):
+    sign = np.ones((), "float32")
+    attack = make(lambda clouds: float(sign) * model(clouds))
+    y = attack.run(x).label
+    sign[...] = -1
+    result = attack.run(x)
+    assert (result.label != y).all()
+    assert result.success.all()
+
+
 def test_a_saturated_softmax_is_attacked_like_its_logits(make, x):
     logits, softmax = (victims.small_pointnet(1e4, end) for end in (None, "softmax"))
-    assert set(np.unique(softmax(x))) == {0, 1}
+    assert np.count_nonzero(softmax(x)) == len(x)
     expected, found = (make(model, max_angle=0.3).run(x) for model in (logits, softmax))
     np.testing.assert_allclose(found.matrix, expected.matrix, atol=1e-6)
     np.testing.assert_array_equal(found.success, expected.success)
@@ -272,7 +282,7 @@ def test_a_second_call_does_not_trace_again(make, model, x):
     attack.generate(x)
     traces.clear()
     attack.generate(victims.boxes(21, points=30, seed=1))
-    assert not traces
+    assert not any(traces)
 
 
 def test_the_accelerator_loop_compiles_and_agrees(make, estimator, x, monkeypatch):

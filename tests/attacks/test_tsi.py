@@ -109,6 +109,19 @@ def test_a_random_victim_is_judged_by_a_fresh_draw():
     assert stats.binomtest(result.success.sum(), result.attacked.sum(), 1 / 3).pvalue > 0.01
 
 
+def test_random_labels_that_escape_detection_are_still_judged_afresh():
+    rng, calls = np.random.default_rng(0), []
+
+    def noisy(clouds):
+        calls.append(1)
+        return (rng.random(len(clouds)) < 0.2 * (len(calls) > 9)).astype(int)
+
+    victim = Estimator(noisy)
+    result = TSI(victim, max_samples=50, verbose=False).run(victims.pole(300), np.zeros(300))
+    assert not victim.behaviour.random
+    assert stats.binomtest(result.success.sum(), result.attacked.sum(), 0.2).pvalue > 0.01
+
+
 def test_too_many_cells_are_refused():
     with pytest.raises(ValueError, match="more than 1,000,000 cells"):
         TSI(leans_far, cells=101)

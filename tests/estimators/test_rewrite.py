@@ -85,7 +85,9 @@ def test_values_and_gradients_match_the_original(name, monkeypatch):
     x = np.random.default_rng(1).normal(size=(3, POINTS, 3)).astype("float32")
     x[:, -5:] *= name != "masked"
 
-    found = values_and_gradient(lambda x: rewrite.rewritten(model, x), x)
+    any_size = [tf.TensorSpec((None, None if pools else POINTS, 3))]
+    traced = tf.function(lambda x: rewrite.rewritten(model, x), any_size, autograph=False)
+    found = values_and_gradient(traced, x)
     for ours, theirs in zip(found, values_and_gradient(model, x), strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5 * np.abs(theirs).max())
     assert len(calls) == pools
