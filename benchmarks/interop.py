@@ -1,5 +1,6 @@
 """Users' own files and models: reading speed, and the cost of wrapping a PyTorch module."""
 
+import argparse
 import contextlib
 import io
 import shutil
@@ -132,7 +133,12 @@ def wrapping_pytorch() -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
-        preparing_modelnet(Path(folder))
-        reading_a_million_points(Path(folder))
-    wrapping_pytorch()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", default=["files", "pytorch"])
+    parts = parser.parse_args().parts
+    if "files" in parts:
+        with tempfile.TemporaryDirectory() as folder:
+            preparing_modelnet(Path(folder))
+            reading_a_million_points(Path(folder))
+    if "pytorch" in parts:
+        wrapping_pytorch()

@@ -9,16 +9,19 @@ def sample_surface(
     vertices: np.ndarray, faces: np.ndarray, count: int, rng: np.random.Generator
 ) -> np.ndarray:
     """`count` points, uniform by area over the triangles."""
-    corners = vertices[faces]
-    edges = corners[:, 1:] - corners[:, :1]
-    areas = np.cumsum(np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1))
+    # One row per coordinate: NumPy is several times slower along an axis of length 3.
+    origin, first, second = vertices.T.take(faces.T, axis=1).swapaxes(0, 1)
+    u, v = first - origin, second - origin
+    normals = u[[1, 2, 0]] * v[[2, 0, 1]] - u[[2, 0, 1]] * v[[1, 2, 0]]
+    areas = np.cumsum(np.sqrt((normals**2).sum(axis=0)))
     if not len(areas) or not areas[-1] > 0:
         raise ValueError("the mesh has no area to sample")
-    chosen = np.searchsorted(areas, rng.random(count) * areas[-1], side="right")
-    weights = rng.random((count, 2))
-    # The far half of the parallelogram folds back onto the triangle.
-    weights = np.where(weights.sum(axis=1, keepdims=True) > 1, 1 - weights, weights)
-    return corners[chosen, 0] + np.einsum("pe,ped->pd", weights, edges[chosen])
+    share, along, across = rng.random((3, count))
+    chosen = np.searchsorted(areas, share * areas[-1], side="right")
+    # The root makes up for the triangle being wider at its far side.
+    along = np.sqrt(along)
+    origin, u, v = (values.take(chosen, axis=1) for values in (origin, u, v))
+    return (origin + along * (u + across * (v - u))).T
 
 
 def resample(cloud: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -34,12 +37,12 @@ def to_unit_sphere(clouds: np.ndarray) -> np.ndarray:
 
     The work is in float64, so that survey coordinates in the millions keep their detail.
     """
-    result = np.array(clouds, np.float64)
-    points = result[..., :3]
-    points -= points.mean(axis=-2, keepdims=True)
-    radius = np.linalg.norm(points, axis=-1, keepdims=True).max(axis=-2, keepdims=True)
+    result = np.array(clouds.mT, np.float64, order="C")
+    points = result[..., :3, :]
+    points -= points.mean(axis=-1, keepdims=True)
+    radius = np.sqrt((points**2).sum(axis=-2, keepdims=True).max(axis=-1, keepdims=True))
     points /= np.where(radius > 0, radius, 1)
-    return result.astype(np.float32)
+    return np.ascontiguousarray(result.mT, np.float32)
 
 
 def swap_axes(clouds: np.ndarray, first: str, second: str, normals: bool = False) -> np.ndarray:

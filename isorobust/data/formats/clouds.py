@@ -21,7 +21,8 @@ def read_pcd(path: Path) -> np.ndarray:
     points = np.column_stack([cloud.pc_data[axis] for axis in "xyz"])
     if len(points) != cloud.points:
         raise ValueError(f"its header announces {cloud.points} points, and it holds {len(points)}")
-    return points[~np.isnan(points).any(axis=1)]
+    missing = np.isnan(points)
+    return points[~missing.any(axis=1)] if missing.any() else points
 
 
 def read_npy(path: Path) -> np.ndarray:
