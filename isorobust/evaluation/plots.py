@@ -25,7 +25,7 @@ def accuracy_curve(summary: dict[str, Any]) -> Figure:
     axes.plot(angles, rates, "o-", color=BLUE, clip_on=False, label="worst rotation found")
     axes.fill_between(angles, low, high, color=BLUE, alpha=0.15, linewidth=0, label="95% interval")
     for angle, value in zip(angles, rates, strict=True):
-        offset = (7, 6) if value < 0.5 else (-12, -17)
+        offset = (7, 6) if value < 0.5 else (-22, -17)
         axes.annotate(f"{value:.1%}", (angle, value), offset, textcoords="offset points", size=9)
     axes.set_xscale("log")
     axes.set_xticks(angles, [f"±{angle:.4g}°" for angle in angles])
