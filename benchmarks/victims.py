@@ -1,6 +1,6 @@
 """The benchmarks' data and victims, each victim in Keras and in PyTorch with the same weights."""
 
-import itertools
+import functools
 import os
 from pathlib import Path
 
@@ -10,9 +10,11 @@ import torch
 from keras import layers
 from torch import nn
 
+from benchmarks import networks
 from isorobust.data import load_dataset
 from isorobust.models import load_pretrained
-from isorobust.models.layers import PointwiseBlock
+from isorobust.models.classifier import LocalClassifier
+from isorobust.models.layers import NormalisedLinear
 
 
 def data_folder() -> Path:
@@ -28,25 +30,13 @@ def modelnet40_test(up_axis: str) -> tuple[np.ndarray, np.ndarray]:
     return data.clouds[order], data.labels[order]
 
 
-def _pointwise(*widths: int, eps: float = 1e-3) -> nn.Sequential:
-    blocks = [
-        (nn.Conv1d(before, after, 1), nn.BatchNorm1d(after, eps), nn.ReLU())
-        for before, after in itertools.pairwise(widths)
-    ]
-    return nn.Sequential(*(layer for block in blocks for layer in block))
-
-
 class TorchPointNet(nn.Module):
     """Pointwise layers, a maximum and a dense head, on `(B, C, N)`. It also serves as a T-Net."""
 
     def __init__(self, widths: tuple[int, ...], outputs: int, eps: float = 1e-3) -> None:
         super().__init__()
-        self.pointwise = _pointwise(*widths, eps=eps)
-        self.head = nn.Sequential(
-            *(nn.Linear(widths[-1], 512), nn.BatchNorm1d(512, eps), nn.ReLU()),
-            *(nn.Linear(512, 256), nn.BatchNorm1d(256, eps), nn.ReLU()),
-            nn.Linear(256, outputs),
-        )
+        self.pointwise = networks.blocks(*widths, axes=1, eps=eps)
+        self.head = networks.head(widths[-1], outputs, eps=eps)
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return self.head(self.pointwise(features).max(dim=2).values)
@@ -56,7 +46,7 @@ class TorchPointNetWithTNets(nn.Module):
     def __init__(self) -> None:
         super().__init__()
         self.input_net = TorchPointNet((3, 64, 128, 1024), 3 * 3)
-        self.first = _pointwise(3, 64)
+        self.first = networks.blocks(3, 64, axes=1)
         self.feature_net = TorchPointNet((64, 64, 128, 1024), 64 * 64)
         self.rest = TorchPointNet((64, 128, 1024), 40)
 
@@ -70,18 +60,25 @@ class TorchPointNetWithTNets(nn.Module):
         return (net(features).view(-1, width, width) + torch.eye(width)).mT @ features
 
 
-def _copy_weights(source: keras.Model, target: nn.Module) -> nn.Module:
-    """Copies layer by layer: both list their layers in the order in which they run."""
+TWINS = {
+    "pointnet": TorchPointNetWithTNets,
+    "pointnet2": networks.PointNet2,
+    "pointnet2_msg": functools.partial(networks.PointNet2, multi_scale=True),
+    "dgcnn": networks.DGCNN,
+    "rscnn": networks.RSCNN,
+}
+
+
+def copy_weights(source: keras.Model, target: nn.Module) -> nn.Module:
+    """Copies layer by layer, in the order in which the source's layers run."""
     weights = []
-    for layer in source.layers:
+    for layer in _in_running_order(source):
         values = layer.get_weights()
-        if isinstance(layer, PointwiseBlock):
-            weights += [values[:1], values[1:]]
-        elif values:
-            weights.append(values)
-    modules = [m for m in target.modules() if isinstance(m, nn.Conv1d | nn.Linear | nn.BatchNorm1d)]
+        weights += [values[:1], values[1:]] if isinstance(layer, NormalisedLinear) else [values]
+    kinds = nn.Conv1d | nn.Conv2d | nn.Linear | nn.BatchNorm1d | nn.BatchNorm2d
+    modules = [module for module in target.modules() if isinstance(module, kinds)]
     for module, values in zip(modules, weights, strict=True):
-        if isinstance(module, nn.BatchNorm1d):
+        if hasattr(module, "running_mean"):
             tensors = module.weight, module.bias, module.running_mean, module.running_var
         else:
             tensors = module.weight, module.bias
@@ -91,10 +88,26 @@ def _copy_weights(source: keras.Model, target: nn.Module) -> nn.Module:
     return target.eval().requires_grad_(False)
 
 
-def pretrained() -> tuple[keras.Model, nn.Module, str]:
-    """Our PointNet, its PyTorch twin, and their upright axis."""
-    model = load_pretrained("pointnet")
-    return model, _copy_weights(model, TorchPointNetWithTNets()), "z"
+def _in_running_order(model: keras.Model) -> list[keras.Layer]:
+    """Depth first, whereas `model.layers` interleaves parallel branches."""
+    body = model.get_layer("body") if isinstance(model, LocalClassifier) else model
+    found = {}
+
+    def visit(tensor: keras.KerasTensor) -> None:
+        operation, node, _ = tensor._keras_history
+        if id(operation) not in found:
+            for parent in operation._inbound_nodes[node].input_tensors:
+                visit(parent)
+            found[id(operation)] = operation
+
+    visit(body.outputs[0])
+    return [operation for operation in found.values() if getattr(operation, "weights", None)]
+
+
+def pretrained(name: str = "pointnet") -> tuple[keras.Model, nn.Module, str]:
+    """One of our models, its PyTorch twin, and their upright axis."""
+    model = load_pretrained(name)
+    return model, copy_weights(model, TWINS[name]()), "z"
 
 
 def third_party() -> tuple[keras.Model, nn.Module, str]:
@@ -121,7 +134,7 @@ def third_party() -> tuple[keras.Model, nn.Module, str]:
     for index in (1, 2):
         add_block(f"linear{index}", f"bn{index}")
     add_linear("linear3")
-    return model, _copy_weights(model, TorchPointNet((3, 64, 64, 64, 128, 1024), 40, 1e-5)), "y"
+    return model, copy_weights(model, TorchPointNet((3, 64, 64, 64, 128, 1024), 40, 1e-5)), "y"
 
 
 VICTIMS = {"third-party": third_party, "pretrained": pretrained}

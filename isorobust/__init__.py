@@ -6,9 +6,15 @@ also run without it.
 """
 
 import importlib
+import os
 from types import ModuleType
 
 __all__ = ["attacks", "data", "estimators", "evaluation", "geometry", "models", "training"]
+
+# By default TensorFlow hands a CPU's large buffers back to the system after every step, and paging
+# them in again takes as long as the step. This allocator keeps them, here with no cap of its own.
+os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "1")
+os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**24))
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -3,20 +3,18 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
+from tqdm.auto import tqdm
 
 from isorobust import storage
 from isorobust.data.augmentation import RandomJitter, RandomScale, RandomShift, RandomTurn
 
 CHECKPOINT = "last.weights.h5"
 CHECKPOINT_VERSION = 1
-# (share of the epochs, share of the points). Weights do not depend on the number of points, so
-# most epochs see small samples, and the last fit the batch statistics to whole clouds.
-POINT_SCHEDULE = ((0.55, 1 / 8), (0.87, 1 / 4), (0.96, 1 / 2), (1.0, 1.0))
 MIN_POINTS = 128
 
 
@@ -33,6 +31,9 @@ class Recipe:
         max_scale: Augmentation scales each axis by a factor from 1/`max_scale` to `max_scale`.
         max_shift: It moves clouds along each axis by up to this share of their radius.
         turn_axis: `"x"`, `"y"` or `"z"` to also augment with turns about that axis.
+        point_schedule: Pairs of (share of the steps so far, share of the points). Weights do not
+            depend on the number of points, so most steps see small samples, and the last fit the
+            batch statistics to whole clouds.
         validation_split: The share of clouds that is held out and scored after each epoch.
         seed: For the split, the order and the augmentation.
     """
@@ -45,6 +46,12 @@ class Recipe:
     max_scale: float = 1.25
     max_shift: float = 0.1
     turn_axis: str | None = None
+    point_schedule: tuple[tuple[float, float], ...] = (
+        (0.55, 1 / 8),
+        (0.87, 1 / 4),
+        (0.96, 1 / 2),
+        (1.0, 1.0),
+    )
     validation_split: float = 0.03
     seed: int = 0
 
@@ -56,10 +63,27 @@ class Recipe:
         if not 0 <= self.validation_split < 1:
             raise ValueError("validation_split must be at least 0 and below 1.")
 
-    def points_at(self, epoch: int, available: int) -> int:
-        """How many of a cloud's points the (zero-based) epoch samples."""
-        share = next(share for end, share in POINT_SCHEDULE if (epoch + 1) / self.epochs <= end)
+    def points_at(self, progress: float, available: int) -> int:
+        """How many of a cloud's points a step samples, after this share of all steps."""
+        share = next((share for end, share in self.point_schedule if progress < end), 1.0)
         return min(available, max(MIN_POINTS, round(share * available)))
+
+
+_LOCAL: dict[str, Any] = {
+    "learning_rate": 2e-3,
+    # Their cost grows with the square of the points.
+    "point_schedule": ((0.45, 1 / 8), (0.85, 1 / 4), (0.985, 1 / 2), (1.0, 1.0)),
+}
+# What Zhao et al. (2020) trained their victims with, apart from `turn_axis`.
+PAPER_AUGMENTATION: dict[str, Any] = {"max_scale": 1.5, "max_shift": 0.2}
+# The recipes of the shipped weights, and the defaults of `isorobust train`.
+RECIPES = {
+    "pointnet": Recipe(),
+    "pointnet2": Recipe(epochs=14, **_LOCAL),
+    "pointnet2_msg": Recipe(epochs=14, **_LOCAL),
+    "dgcnn": Recipe(epochs=8, **_LOCAL),
+    "rscnn": Recipe(epochs=16, **_LOCAL),
+}
 
 
 def train(
@@ -69,16 +93,18 @@ def train(
     recipe: Recipe | None = None,
     *,
     checkpoints: storage.PathLike | None = None,
+    logs: storage.PathLike | None = None,
     verbose: bool = True,
 ) -> list[dict[str, float]]:
     """Fits `model`, which returns logits, in place.
 
     Args:
-        model: Takes any number of points.
+        model: Takes any number of points, or as many as `x` has.
         x: Clouds `(B, N, 3)`.
         y: Class indices `(B,)`.
         recipe: How to train.
         checkpoints: A folder that holds the last finished epoch. The same call resumes from it.
+        logs: A folder for TensorBoard, which gets what is returned after each epoch.
         verbose: Whether to show progress.
 
     Returns:
@@ -91,7 +117,9 @@ def train(
         raise ValueError(f"Training needs at least two clouds, and has {len(fitted)}.")
     batch_size = min(recipe.batch_size, len(fitted))
     steps = len(fitted) // batch_size
-    targets = keras.utils.to_categorical(y, model.output_shape[-1])
+    targets = keras.utils.to_categorical(y, model.output_shape[-1]).astype(np.float32)
+    if model.input_shape[1] is not None:
+        recipe = dataclasses.replace(recipe, point_schedule=())
     trainer = _compile(model, recipe, steps, radius=_typical_radius(x))
 
     checkpoint = None
@@ -109,21 +137,26 @@ def train(
     for epoch in range(int(trainer.optimizer.iterations.numpy()) // steps, recipe.epochs):
         rng = np.random.default_rng([recipe.seed, epoch])
         # Whole batches only: a last batch of one or two clouds would upset batch norm.
-        chosen = rng.permutation(fitted)[: steps * batch_size]
-        count = recipe.points_at(epoch, x.shape[1])
-        logs = trainer.fit(
-            _batches(x, targets, chosen.reshape(steps, batch_size), count, rng),
-            steps_per_epoch=steps,
-            shuffle=False,
-            initial_epoch=epoch,
-            epochs=epoch + 1,
-            validation_data=(x[held_out], targets[held_out]) if len(held_out) else None,
-            verbose=int(verbose),
-        ).history
-        history.append({name: values[-1] for name, values in logs.items()})
+        batches = rng.permutation(fitted)[: steps * batch_size].reshape(steps, batch_size)
+        with tqdm(batches, f"Epoch {epoch + 1}/{recipe.epochs}", disable=not verbose) as bar:
+            sums: dict[str, float] = {}
+            for step, rows in enumerate(bar):
+                points = recipe.points_at((epoch + step / steps) / recipe.epochs, x.shape[1])
+                batch = _sample(x, rows, points, rng), targets[rows]
+                for name, value in trainer.train_on_batch(*batch, return_dict=True).items():
+                    sums[name] = sums.get(name, 0.0) + float(value)
+                scores = {name: total / (step + 1) for name, total in sums.items()}
+                if step == steps - 1 and len(held_out):
+                    batch = _sample(x, held_out, points, rng), targets[held_out]
+                    found = trainer.evaluate(*batch, batch_size, verbose=0, return_dict=True)
+                    scores |= {f"val_{name}": value for name, value in found.items()}
+                bar.set_postfix(scores, refresh=False)
+        history.append(scores)
         if checkpoint:
             with storage.atomic(checkpoint) as scratch:
                 trainer.save_weights(scratch)
+        if logs is not None:
+            _log(logs, scores, epoch)
     return history
 
 
@@ -135,13 +168,17 @@ def discard_checkpoints(folder: Path) -> None:
         folder.rmdir()
 
 
-def _batches(
-    x: np.ndarray, targets: np.ndarray, rows: np.ndarray, points: int, rng: np.random.Generator
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """One batch at a time, since `x` may be a memory map larger than memory."""
-    for batch in rows:
-        clouds = [rng.choice(x[row], points, replace=False) for row in batch]
-        yield np.array(clouds, np.float32), targets[batch].astype(np.float32)
+def _sample(x: np.ndarray, rows: np.ndarray, points: int, rng: np.random.Generator) -> np.ndarray:
+    """Row by row, since `x` may be a memory map larger than memory."""
+    return np.array([rng.choice(x[row], points, replace=False) for row in rows], np.float32)
+
+
+def _log(folder: storage.PathLike, scores: dict[str, float], epoch: int) -> None:
+    from tensorboard.summary import Writer
+
+    with contextlib.closing(Writer(str(folder))) as writer:
+        for name, value in scores.items():
+            writer.add_scalar(name, value, epoch + 1)
 
 
 def _typical_radius(x: np.ndarray) -> float:

@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from isorobust import training
 from isorobust.models.layers import PointwiseBlock
@@ -19,20 +20,22 @@ def tiny():
 
 def test_learns_and_resumes_where_it_stopped(tmp_path, monkeypatch):
     x, y = victims.boxes(200), np.arange(200) % 3
-    batches, epochs = training._batches, []
+    sample, batches = training._sample, []
 
     def interrupted(*args):
-        epochs.append(1)
-        if len(epochs) == 5:
+        batches.append(1)
+        if len(batches) == 4 * 11 + 3:  # An epoch is ten batches and the validation clouds.
             raise KeyboardInterrupt
-        return batches(*args)
+        return sample(*args)
 
-    monkeypatch.setattr(training, "_batches", interrupted)
+    monkeypatch.setattr(training, "_sample", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        train(tiny(), x, y, RECIPE, checkpoints=tmp_path, verbose=False)
+        train(tiny(), x, y, RECIPE, checkpoints=tmp_path, logs=tmp_path, verbose=False)
     model = tiny()
-    history = train(model, x, y, RECIPE, checkpoints=tmp_path, verbose=False)
+    history = train(model, x, y, RECIPE, checkpoints=tmp_path, logs=tmp_path, verbose=False)
     assert len(history) == 2
+    logged = EventAccumulator(str(tmp_path), {"tensors": 0}).Reload().Tensors("val_accuracy")
+    assert [event.step for event in logged] == [1, 2, 3, 4, 5, 6]
     assert history[0]["accuracy"] > 0.85
     assert np.mean(victims.classify(model, victims.boxes(30, seed=1)) == y[:30]) > 0.9
     with pytest.raises(FileExistsError, match=r"different settings \(data"):
@@ -40,9 +43,8 @@ def test_learns_and_resumes_where_it_stopped(tmp_path, monkeypatch):
 
 
 def test_the_schedule_ends_on_whole_clouds():
-    points = [Recipe().points_at(epoch, 1024) for epoch in range(32)]
-    assert [points.count(size) for size in (128, 256, 512, 1024)] == [17, 10, 3, 2]
-    assert Recipe(epochs=1).points_at(0, 1024) == 1024
+    points = [Recipe().points_at(step / 100, 1024) for step in range(100)]
+    assert [points.count(size) for size in (128, 256, 512, 1024)] == [55, 32, 9, 4]
     assert Recipe().points_at(0, 50) == 50
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from isorobust.attacks import inputs, settings
-from isorobust.attacks.runner import Runner
+from isorobust.attacks.runner import Originals, Runner
 from isorobust.attacks.search import Search, State, initial_state
 from isorobust.data.dataset import same_size_groups
 from isorobust.estimators.estimator import as_estimator
@@ -188,14 +188,14 @@ class Attack(abc.ABC, Generic[ResultT]):
         """Searches clouds of one size, and writes the best attempts into the views `x_adv`."""
         state = initial_state(labels, bool(self.targeted)) | self._unperturbed(len(labels))
         prediction, checked_at = np.zeros_like(labels), np.full(len(labels), -1)
-        pending = np.ones(len(labels), bool)
+        pending, originals = np.ones(len(labels), bool), Originals(clouds, self._victim)
 
         def check(wanted: np.ndarray) -> None:
             rows = np.flatnonzero(wanted)
             for start in range(0, len(rows), self.batch_size):
                 batch = rows[start : start + self.batch_size]
                 best = {name: values[batch] for name, values in state.items()}
-                attempts = self._perturb(np.stack([clouds[row] for row in batch]), best)
+                attempts = self._perturb(originals.points(batch), best)
                 for row, attempt in zip(batch, attempts, strict=True):
                     x_adv[row][...] = attempt
                 prediction[batch] = self._victim.predict([x_adv[r] for r in batch], self.batch_size)
@@ -212,7 +212,7 @@ class Attack(abc.ABC, Generic[ResultT]):
         for runner in runners:
             state = runner.start(state)
             while True:
-                runner.run(state, clouds, self.batch_size, count_as_finished)
+                runner.run(state, originals, self.batch_size, count_as_finished)
                 check(state["found"] & (checked_at != state["queries"]))
                 refuted = state["found"] & ~self._fooled(prediction, labels)
                 if not refuted.any():

@@ -13,6 +13,24 @@ from isorobust.estimators import Estimator, Feedback
 STEPS_PER_VISIT = 8
 
 
+class Originals:
+    """Clean clouds of one size. Each one's neighbourhoods are found once, when first wanted."""
+
+    def __init__(self, clouds: Sequence[np.ndarray], victim: Estimator) -> None:
+        self._clouds = clouds
+        self._victim = victim
+        self._found: dict[int, list[np.ndarray]] = {}
+
+    def points(self, rows: Any) -> np.ndarray:
+        return np.array([self._clouds[row] for row in rows], np.float64)
+
+    def neighbourhoods(self, rows: np.ndarray) -> list[np.ndarray]:
+        if new := [row for row in rows if row not in self._found]:
+            found = self._victim.neighbourhoods(self.points(new).astype(np.float32))
+            self._found |= {row: [part[i] for part in found] for i, row in enumerate(new)}
+        return list(map(np.stack, zip(*(self._found[row] for row in rows), strict=True)))
+
+
 class Runner:
     """Runs one search against one victim, on clouds with `columns` values per point.
 
@@ -36,7 +54,7 @@ class Runner:
     def run(
         self,
         state: State,
-        clouds: Sequence[np.ndarray],
+        clouds: Originals,
         slots: int,
         on_finish: Callable[[np.ndarray], None],
     ) -> None:
@@ -48,39 +66,40 @@ class Runner:
             active = np.concatenate([active, arrivals])
             batch = {name: values[active] for name, values in state.items()}
             batch |= self.search.draw(batch)
-            batch, done = self._advance(batch, np.stack([clouds[i] for i in active]), slots)
+            found = clouds.neighbourhoods(active) if self.search.is_isometry else []
+            batch, done = self._advance(batch, [clouds.points(active), *found], slots)
             self.search.observe(batch)
             for name, values in batch.items():
                 state[name][active] = values
             on_finish(active[done])
             active = active[~done]
 
-    def _advance(self, state: State, clouds: np.ndarray, slots: int) -> tuple[State, np.ndarray]:
-        clouds = clouds.astype(np.float64)
+    def _advance(self, state: State, inputs: list[Any], slots: int) -> tuple[State, np.ndarray]:
+        """`inputs` are the clean clouds, and then any neighbourhoods."""
         if self._fuse:
             try:
-                return self._advance_fused(state, clouds, slots)
+                return self._advance_fused(state, inputs, slots)
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
                 self._fuse = False  # The victim holds an operation that XLA lacks.
-        return _arrays(self._step(_tensors(state), tf.constant(clouds), self._traced))
+        return _arrays(self._step(_tensors(state), list(map(tf.constant, inputs)), self._traced))
 
     def _advance_fused(
-        self, state: State, clouds: np.ndarray, slots: int
+        self, state: State, inputs: list[Any], slots: int
     ) -> tuple[State, np.ndarray]:
         # XLA compiles for each slot count, so repeats fill the batch up to one of a few.
-        count = len(clouds)
+        count = len(inputs[0])
         while slots // 4 >= count:
             slots //= 4
         rows = np.resize(np.arange(count), slots)
         if "fused" not in self._graphs:
             self._graphs["fused"] = tf.function(self._steps, jit_compile=True, autograph=False)
-        padded = tf.nest.map_structure(lambda values: values[rows], (state, clouds))
+        padded = tf.nest.map_structure(lambda values: values[rows], (state, inputs))
         result = _arrays(self._graphs["fused"](*padded))
         return tf.nest.map_structure(lambda values: values[:count], result)
 
-    def _steps(self, state: State, clouds: tf.Tensor) -> tuple[State, tf.Tensor]:
+    def _steps(self, state: State, inputs: list[Any]) -> tuple[State, tf.Tensor]:
         def body(state: State, done: tf.Tensor) -> tuple[State, tf.Tensor]:
-            stepped, now_done = self._step(state, clouds, lambda function, *args: function(*args))
+            stepped, now_done = self._step(state, inputs, lambda function, *args: function(*args))
             return {
                 name: select(done, state[name], stepped[name]) for name in state
             }, done | now_done
@@ -93,11 +112,12 @@ class Runner:
         )
 
     def _step(
-        self, state: State, clouds: tf.Tensor, call: Callable[..., Any]
+        self, state: State, inputs: list[Any], call: Callable[..., Any]
     ) -> tuple[State, tf.Tensor]:
+        clouds, *found = inputs
         attempt = call(self._propose, state, clouds)
         feedback = self.victim.feedback(
-            attempt, state["label"], state["targeted"], self.search.needs_gradient
+            attempt, state["label"], state["targeted"], self.search.needs_gradient, found
         )
         return call(self._update, state, clouds, *feedback)
 

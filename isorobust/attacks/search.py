@@ -36,6 +36,8 @@ class Search(abc.ABC):
     """
 
     needs_gradient = False
+    # Whether every attempt is an isometry, and so has the clean cloud's neighbourhoods.
+    is_isometry = False
     # Whether `draw` and `observe` must run around every step.
     needs_host = False
 

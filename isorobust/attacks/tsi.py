@@ -81,6 +81,7 @@ class TSI(IsometryAttack):
 
 
 class _Sampling(MatrixSearch):
+    is_isometry = True
     needs_host = True
 
     def __init__(self, attack: TSI) -> None:

@@ -52,6 +52,8 @@ class WorstCaseRotation(IsometryAttack):
 class Probing(MatrixSearch):
     """Tries each rotation of a cover, and leaves the worst few in `starts`."""
 
+    is_isometry = True
+
     def __init__(self, attack: IsometryAttack, cover: np.ndarray) -> None:
         super().__init__(attack)
         self.cover = cover
@@ -85,6 +87,8 @@ class Probing(MatrixSearch):
 
 class Climbing(MatrixSearch):
     """Refines the rotations that `Probing` left."""
+
+    is_isometry = True
 
     def __init__(self, attack: IsometryAttack, max_iter: int, has_gradients: bool) -> None:
         super().__init__(attack)

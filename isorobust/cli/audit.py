@@ -11,8 +11,11 @@ from isorobust.cli import common
 def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
     common.define_data_flags(values, split="test", required=False)
-    flags.DEFINE_string(
-        "model", "pointnet", "A .keras file, a SavedModel, module:name or a pretrained name.", **own
+    flags.DEFINE_multi_string(
+        "model",
+        "pointnet",
+        "A .keras file, a SavedModel, module:name or a pretrained name. Repeat it to compare.",
+        **own,
     )
     flags.DEFINE_string("out", "audit", "The folder for the results.", **own)
     flags.DEFINE_string(
@@ -46,17 +49,20 @@ def run(values: flags.FlagValues) -> None:
     from isorobust.data import built_in_shapes
     from isorobust.data.arrays import read_class_names
     from isorobust.estimators import load_model
-    from isorobust.evaluation import audit
+    from isorobust.evaluation import audit, compare
 
-    model = load_model(values.model)
-    points, columns = _input_sizes(model)
+    if len(set(values.model)) < len(values.model):
+        raise ValueError("The same --model is given twice.")
+    models = {source: load_model(source) for source in values.model}
+    points, columns = map(_agreed, zip(*map(_input_sizes, models.values()), strict=True))
     if values.data:
         data = common.load_data(values, points, columns)
     else:
         data = built_in_shapes(points=values.points or points or 1024, seed=values.seed)
     names = ("out", "max_angle", "attacks", "max_samples", "max_iter", "stretch_clouds", "normals")
-    report = audit(
-        model,
+    run, subject = (compare, models) if len(models) > 1 else (audit, models[values.model[0]])
+    report = run(
+        subject,
         data,
         class_names=values.class_names and read_class_names(Path(values.class_names)),
         up_axis=values.model_up_axis,
@@ -65,6 +71,12 @@ def run(values: flags.FlagValues) -> None:
     if values.export:
         report.export(Path(values.out, "adversarial"), values.export)
     print(f"{report}\n\nThe full report is {Path(values.out, 'report.html')}")
+
+
+def _agreed(sizes: tuple[int | None, ...]) -> int | None:
+    if len(fixed := set(sizes) - {None}) > 1:
+        raise ValueError("The models take clouds of different sizes, so audit them one by one.")
+    return fixed.pop() if fixed else None
 
 
 def _input_sizes(model: Any) -> tuple[int | None, int | None]:

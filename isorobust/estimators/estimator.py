@@ -116,11 +116,19 @@ class Estimator:
         self._victim.records_gradient = True
         return self._scores(self._route, tf.cast(clouds, tf.float32))
 
-    def feedback(self, clouds: Any, labels: Any, targeted: Any, gradient: bool) -> Feedback:
-        """One pass over float32 clouds, with an int32 label and a bool `targeted` for each."""
-        return Feedback(
-            *map(tf.convert_to_tensor, self._passes[gradient](clouds, labels, targeted))
-        )
+    def feedback(
+        self, clouds: Any, labels: Any, targeted: Any, gradient: bool, neighbourhoods: Any = ()
+    ) -> Feedback:
+        """One pass over float32 clouds, with an int32 label and a bool `targeted` for each.
+
+        `neighbourhoods` are those of the same clouds before an isometry.
+        """
+        run = self._passes[gradient, bool(neighbourhoods)]
+        return Feedback(*map(tf.convert_to_tensor, run(clouds, labels, targeted, *neighbourhoods)))
+
+    def neighbourhoods(self, clouds: Any) -> list[Any]:
+        """What the victim finds in float32 clouds and no isometry changes. For most, nothing."""
+        return self._finder(clouds) if self._finder else []
 
     def fingerprint(self, clouds: Iterable[np.ndarray]) -> str:
         """A digest of the weights and of the answers on these clouds, to tell models apart."""
@@ -180,21 +188,36 @@ class Estimator:
         return _close(found, self._victim.predict(self._sample))
 
     @functools.cached_property
-    def _passes(self) -> dict[bool, Callable[..., Any]]:
-        passes = {on: functools.partial(self._pass, self._route, on) for on in (False, True)}
+    def _finder(self) -> Graph | None:
+        """The victim's search for neighbours, if it has one that gives the unmodified logits."""
+        victim = self._victim
+        if not victim.has_neighbourhoods or self.behaviour.random:
+            return None
+        with tf.init_scope():
+            agrees = self._agrees(lambda x: victim.route_with(x, *victim.neighbourhoods(x)))
+        return Graph(victim.neighbourhoods, compiled=True) if agrees else None
+
+    @functools.cached_property
+    def _passes(self) -> dict[tuple[bool, bool], Callable[..., Any]]:
+        """By whether they give a gradient, and whether they take neighbourhoods."""
+        passes = {
+            (gradient, given): functools.partial(self._pass, route, gradient)
+            for gradient in (False, True)
+            for given, route in ((False, self._route), (True, self._victim.route_with))
+        }
         if self.in_graph:
-            return {on: Graph(run, compiled=True) for on, run in passes.items()}
+            return {key: Graph(run, compiled=True) for key, run in passes.items()}
         return dict(passes)
 
     def _pass(
-        self, route: Route, gradient: bool, clouds: Any, labels: Any, targeted: Any
+        self, route: Route, gradient: bool, clouds: Any, labels: Any, targeted: Any, *found: Any
     ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         clouds, labels = tf.convert_to_tensor(clouds), tf.convert_to_tensor(labels)
         self._victim.records_gradient = gradient
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             if gradient:
                 tape.watch(clouds)
-            scores = self._scores(route, clouds)
+            scores = self._scores(route, clouds, *found)
             if self.behaviour.outputs == "labels":
                 # Two classes are all that the margin needs: the label, and the rest.
                 is_label = tf.cast(tf.reshape(scores, [-1]), tf.int32) == labels
@@ -206,8 +229,8 @@ class Estimator:
             raise LookupError("No gradient reaches the clouds.")
         return margin, odds, tf.where(tf.math.is_finite(slope), slope, 0.0)
 
-    def _scores(self, route: Route, clouds: tf.Tensor) -> tf.Tensor:
-        values, before_softmax = route(clouds)
+    def _scores(self, route: Route, clouds: tf.Tensor, *found: Any) -> tf.Tensor:
+        values, before_softmax = route(clouds, *found)
         if self.behaviour.outputs == "probabilities" and not before_softmax:
             return tf.math.log(tf.maximum(values, LEAST_PROBABILITY))
         return tf.maximum(values, LEAST_LOGIT)

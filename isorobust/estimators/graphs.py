@@ -63,7 +63,8 @@ class Graph:
     def _trace(self, tensors: list[tf.Tensor], compiled: bool) -> Any:
         """One trace for all batch sizes and point counts, unless the victim reads them."""
         if self._any_shape:
-            shapes = [[None, None, tensors[0].shape[2]]] + [[None]] * (len(tensors) - 1)
+            shapes = [[None] * tensor.shape.rank for tensor in tensors]
+            shapes[0][2] = tensors[0].shape[2]
             try:
                 return self._traced(tensors, shapes, compiled)
             except Exception:  # Whatever it was, it comes again below if shapes are not to blame.

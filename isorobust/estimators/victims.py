@@ -11,11 +11,13 @@ import tensorflow as tf
 
 from isorobust.estimators import rewrite
 from isorobust.estimators.softmax import before_softmax
+from isorobust.models.classifier import CloudClassifier
 
 TENSORFLOW_TYPES = (keras.Layer, tf.Module, tf.types.experimental.Callable)
 Function = Callable[[Any], Any]
-# From clouds to the victim's output, and whether that output was taken from before a softmax.
-Route = Callable[[tf.Tensor], tuple[tf.Tensor, bool]]
+# From clouds (and any neighbourhoods) to the victim's output, and whether that output was taken
+# from before a softmax.
+Route = Callable[..., tuple[tf.Tensor, bool]]
 
 
 class Victim(abc.ABC):
@@ -24,6 +26,8 @@ class Victim(abc.ABC):
     differentiable = False
     # Whether a trace of the model is the model, whatever happens to it later.
     is_own_graph = False
+    # Whether it has the two methods of `isorobust.models.classifier.LocalClassifier`.
+    has_neighbourhoods = False
     # Whether the next pass may be differentiated. Only PyTorch has to know beforehand.
     records_gradient = False
 
@@ -47,6 +51,12 @@ class Victim(abc.ABC):
             return call_numpy(self.predict, clouds), False
 
         return [route]
+
+    def neighbourhoods(self, clouds: tf.Tensor) -> list[tf.Tensor]:
+        raise NotImplementedError
+
+    def route_with(self, clouds: tf.Tensor, *neighbourhoods: tf.Tensor) -> tuple[tf.Tensor, bool]:
+        raise NotImplementedError
 
 
 def call_numpy(function: Callable[..., np.ndarray], *tensors: tf.Tensor) -> tf.Tensor:
@@ -86,6 +96,9 @@ class TensorFlowVictim(Victim):
     def __init__(self, model: Any, channels_first: bool, preprocess: Function | None) -> None:
         super().__init__(model, channels_first, preprocess)
         self.is_own_graph = isinstance(model, TENSORFLOW_TYPES) and preprocess is None
+        self.has_neighbourhoods = self.is_own_graph and all(
+            hasattr(model, name) for name in ("neighbourhoods", "call_with_neighbourhoods")
+        )
         self.call = (
             (lambda x: model(x, training=False)) if isinstance(model, keras.Layer) else model
         )
@@ -101,13 +114,22 @@ class TensorFlowVictim(Victim):
 
     def routes(self) -> list[Route]:
         plain = self._route(self.call)
-        if rewrite.can_rewrite(self.model):
+        if rewrite.can_rewrite(self.model) and not isinstance(self.model, CloudClassifier):
             return [self._route(lambda clouds: rewrite.rewritten(self.model, clouds)), plain]
         if isinstance(self.model, keras.Layer):
             return [plain]
         # Traced in line, a `tf.function` shows its softmax and keeps its custom gradients.
         in_line = getattr(self.model, "python_function", self.call)
         return [self._route(in_line, open_calls=True), plain]
+
+    def neighbourhoods(self, clouds: tf.Tensor) -> list[tf.Tensor]:
+        clouds = tf.transpose(clouds, (0, 2, 1)) if self.channels_first else clouds
+        return list(self.model.neighbourhoods(clouds))
+
+    def route_with(self, clouds: tf.Tensor, *neighbourhoods: tf.Tensor) -> tuple[tf.Tensor, bool]:
+        """A route that searches for no neighbours."""
+        call = self.model.call_with_neighbourhoods
+        return self._route(lambda clouds: call(clouds, list(neighbourhoods)))(clouds)
 
     def _route(self, call: Function, open_calls: bool = False) -> Route:
         def route(clouds: tf.Tensor) -> tuple[tf.Tensor, bool]:

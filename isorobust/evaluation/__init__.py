@@ -1,6 +1,8 @@
-"""The audit, its statistics and its report."""
+"""The audit, transfer between models, their statistics and their reports."""
 
 from isorobust.evaluation.auditing import audit
+from isorobust.evaluation.comparing import Comparison, compare
 from isorobust.evaluation.report import Report
+from isorobust.evaluation.transferring import Transfer, transfer
 
-__all__ = ["Report", "audit"]
+__all__ = ["Comparison", "Report", "Transfer", "audit", "compare", "transfer"]

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from isorobust import storage
-from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation, inputs
+from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation
 from isorobust.attacks.isometry import IsometryAttack
-from isorobust.data import Dataset, built_in_shapes
+from isorobust.data import Dataset
 from isorobust.estimators import Estimator
 from isorobust.estimators.estimator import as_estimator
 from isorobust.evaluation import diagnosis, summary
 from isorobust.evaluation.campaign import Campaign
 from isorobust.evaluation.curve import accuracy_curve
+from isorobust.evaluation.matching import matched_data
 from isorobust.evaluation.report import OUTPUTS, Report
 from isorobust.geometry.angles import AngleRange
 from isorobust.models import load_pretrained
@@ -68,7 +69,7 @@ def audit(
     if not isinstance(stretch_clouds, numbers.Integral) or stretch_clouds < 0:
         raise ValueError(f"stretch_clouds must be a whole number from 0, not {stretch_clouds!r}.")
     victim = as_estimator(load_pretrained() if model is None else model)
-    data = _matched_data(victim, x, y, class_names, up_axis, normals)
+    data = matched_data(victim, x, y, class_names, up_axis, normals)
     common = {"normals": normals, "batch_size": batch_size, "seed": seed, "verbose": False}
     chosen = _attacks(
         victim, attacks, len(data), max_samples, max_iter, max_angle=max_angle, **common
@@ -101,34 +102,6 @@ def audit(
     if folder:
         report.save(folder)
     return report
-
-
-def _matched_data(
-    victim: Estimator,
-    x: Any,
-    y: Any,
-    class_names: Sequence[str] | None,
-    up_axis: str | None,
-    normals: bool,
-) -> Dataset:
-    """The clouds and labels, checked, as the model must get them."""
-    if class_names is None:
-        class_names = getattr(victim.fn, "class_names", None)
-    up_axis = up_axis or getattr(victim.fn, "up_axis", None)
-    data = built_in_shapes() if x is None else x if isinstance(x, Dataset) else Dataset(x)
-    data = data.matched(class_names, up_axis, normals)
-    clouds, y = inputs.as_clouds(data.clouds), data.labels if y is None else y
-    if not len(clouds):
-        raise ValueError("An audit needs at least one cloud.")
-    num_classes = victim.prepare(clouds[0][None]).num_classes
-    notes = data.notes
-    if data.class_names and num_classes not in (None, len(data.class_names)):
-        notes += (
-            f"The model has {num_classes} outputs and there are {len(data.class_names)} class "
-            "names. If their order is not the model's, give its own with `class_names`.",
-        )
-    labels = None if y is None else inputs.as_labels(y, len(clouds), num_classes)
-    return Dataset(clouds, labels, data.class_names, up_axis or data.up_axis, notes=notes)  # type: ignore[arg-type]
 
 
 def _settings(

@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
@@ -16,17 +17,42 @@ MAX_DRAWN_POINTS = 2048
 
 def accuracy_curve(summary: dict[str, Any]) -> Figure:
     """Accuracy under the worst rotation against the angle allowed, with its interval."""
-    clean, *curve = summary["curve"]
-    angles = np.degrees([point["max_angle"] for point in curve])
-    low, rates, high = (np.array([p[key] for p in curve]) for key in ("low", "rate", "high"))
     figure = Figure(figsize=(8, 3.4), layout="constrained")
     axes = figure.subplots()
+    clean, *curve = summary["curve"]
     axes.axhline(clean["rate"], color=GREY, linestyle="--", linewidth=1, label="not turned")
-    axes.plot(angles, rates, "o-", color=BLUE, clip_on=False, label="worst rotation found")
-    axes.fill_between(angles, low, high, color=BLUE, alpha=0.15, linewidth=0, label="95% interval")
-    for angle, value in zip(angles, rates, strict=True):
+    for angle, value in _draw_curve(axes, curve, BLUE, "worst rotation found", "95% interval"):
         offset = (7, 6) if value < 0.5 else (-22, -17)
         axes.annotate(f"{value:.1%}", (angle, value), offset, textcoords="offset points", size=9)
+    _label_curve(axes, summary)
+    figure.legend(loc="outside upper center", ncols=3, frameon=False)
+    return figure
+
+
+def accuracy_curves(summaries: dict[str, dict[str, Any]]) -> Figure:
+    """`accuracy_curve` for several models, by name."""
+    figure = Figure(figsize=(8, 3.6), layout="constrained")
+    axes = figure.subplots()
+    for index, summary in enumerate(summaries.values()):
+        _draw_curve(axes, summary["curve"][1:], f"C{index}")
+    _label_curve(axes, summary)
+    names = [name.replace("$", r"\$") for name in summaries]  # Or they would be read as formulas.
+    figure.legend(axes.lines, names, loc="outside upper center", ncols=4, frameon=False)
+    return figure
+
+
+def _draw_curve(
+    axes: Axes, curve: list[Any], colour: str, line: str = "", band: str = ""
+) -> list[tuple[float, float]]:
+    angles = np.degrees([point["max_angle"] for point in curve])
+    low, rates, high = (np.array([p[key] for p in curve]) for key in ("low", "rate", "high"))
+    axes.plot(angles, rates, "o-", color=colour, clip_on=False, label=line)
+    axes.fill_between(angles, low, high, color=colour, alpha=0.15, linewidth=0, label=band)
+    return list(zip(angles, rates, strict=True))
+
+
+def _label_curve(axes: Axes, summary: dict[str, Any]) -> None:
+    angles = np.degrees([point["max_angle"] for point in summary["curve"][1:]])
     axes.set_xscale("log")
     axes.set_xticks(angles, [f"±{angle:.4g}°" for angle in angles])
     axes.minorticks_off()
@@ -34,8 +60,6 @@ def accuracy_curve(summary: dict[str, Any]) -> Figure:
     axes.set_ylabel("accuracy" if summary["labelled"] else "predictions unchanged")
     axes.yaxis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
-    figure.legend(loc="outside upper center", ncols=3, frameon=False)
-    return figure
 
 
 def heat_maps(posterior: Posterior) -> Figure:

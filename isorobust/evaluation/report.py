@@ -1,23 +1,19 @@
 """An audit's results, and the files that hold them."""
 
-import base64
 import dataclasses
-import io
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
-from matplotlib.figure import Figure
 
 from isorobust import storage
 from isorobust.attacks import Posterior, inputs
 from isorobust.attacks.isometry import apply_matrices
 from isorobust.data import write_shape
 from isorobust.data.dataset import gather
-from isorobust.evaluation import plots, summary
+from isorobust.evaluation import pages, plots, summary
 from isorobust.evaluation.campaign import Outcomes
 
 OUTPUTS = ("results.json", "report.html", "adversarial", "parts")
@@ -82,20 +78,14 @@ class Report:
 
     def html(self) -> str:
         """One page that needs no other file."""
-        templates = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__, ""),
-            autoescape=True,
-            undefined=jinja2.StrictUndefined,
-        )
-        for helper in summary.percent, summary.number, summary.degrees, summary.describe_range:
-            templates.filters[helper.__name__] = helper
         belief = self.summary["posterior"]
         posterior = belief and Posterior(**{key: np.array(value) for key, value in belief.items()})
-        return templates.get_template("report.html.jinja").render(
+        return pages.render(
+            "report",
             **self.summary,
             weakest=self.summary["classes"][:WEAKEST_CLASSES],
-            curve_image=_data_url(plots.accuracy_curve(self.summary)),
-            heat_image=posterior and _data_url(plots.heat_maps(posterior)),
+            curve_image=pages.data_url(plots.accuracy_curve(self.summary)),
+            heat_image=posterior and pages.data_url(plots.heat_maps(posterior)),
             heat_attempts=posterior and posterior.attempts,
             gallery=list(self._gallery()),
         )
@@ -118,11 +108,5 @@ class Report:
                     "after": summary.class_name(settings, found["prediction"][row]),
                     "angles": np.degrees(found["angles"][row]),
                     "sigma": found["sigma"][row],
-                    "image": _data_url(plots.before_and_after(*pair, self.up_axis)),
+                    "image": pages.data_url(plots.before_and_after(*pair, self.up_axis)),
                 }
-
-
-def _data_url(figure: Figure) -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=160)
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()

@@ -1,6 +1,17 @@
 """Keras networks. They use `keras.ops` alone, so they also run on the JAX back end."""
 
+from isorobust.models.dgcnn import DGCNN
 from isorobust.models.pointnet import PointNet
+from isorobust.models.pointnet2 import PointNet2
 from isorobust.models.pretrained import ARCHITECTURES, PRETRAINED, load_pretrained
+from isorobust.models.rscnn import RSCNN
 
-__all__ = ["ARCHITECTURES", "PRETRAINED", "PointNet", "load_pretrained"]
+__all__ = [
+    "ARCHITECTURES",
+    "DGCNN",
+    "PRETRAINED",
+    "RSCNN",
+    "PointNet",
+    "PointNet2",
+    "load_pretrained",
+]

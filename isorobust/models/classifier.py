@@ -27,15 +27,13 @@ class CloudClassifier(keras.Model):
         if class_names is not None and len(class_names) != num_classes:
             raise ValueError(f"Got {len(class_names)} class names for {num_classes} classes.")
         clouds = keras.Input((None, 3), name="clouds")
-        logits = keras.layers.Dense(num_classes, name="logits")(self.describe(clouds))
-        super().__init__(inputs=clouds, outputs=logits, **kwargs)
+        super().__init__(inputs=clouds, outputs=self.connect(clouds, num_classes), **kwargs)
         self.num_classes = num_classes
         self.class_names = None if class_names is None else tuple(map(str, class_names))
         self.up_axis = up_axis
 
-    @staticmethod
-    def describe(clouds: Tensor) -> Tensor:
-        """Builds the network from symbolic clouds up to the features that the logits read."""
+    def connect(self, clouds: Tensor, num_classes: int) -> Tensor:
+        """Builds the network, from symbolic clouds to logits."""
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
@@ -45,3 +43,34 @@ class CloudClassifier(keras.Model):
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         return cls(**config)
+
+
+class LocalClassifier(CloudClassifier):
+    """A classifier that first finds neighbourhoods, which no isometry of the cloud changes.
+
+    Attacks that only turn and mirror clouds call `neighbourhoods` once for each, and then
+    `call_with_neighbourhoods`. Any Keras model with these two methods gets the same treatment.
+    """
+
+    def find(self, clouds: Tensor) -> list[Tensor]:
+        """Builds the search for indices, each with a batch axis."""
+        raise NotImplementedError
+
+    def describe(self, clouds: Tensor, *found: Tensor) -> Tensor:
+        """Builds the network up to the features that the logits read."""
+        raise NotImplementedError
+
+    def connect(self, clouds: Tensor, num_classes: int) -> Tensor:
+        points = keras.Input((None, 3))
+        finder = keras.Model(points, self.find(points), name="finder")
+        inputs = [points, *(keras.Input(f.shape[1:], dtype=f.dtype) for f in finder.outputs)]
+        logits = keras.layers.Dense(num_classes, name="logits")(self.describe(*inputs))
+        return keras.Model(inputs, logits, name="body")([clouds, *finder(clouds)])
+
+    def neighbourhoods(self, clouds: Tensor) -> list[Tensor]:
+        """What the model would find for these clouds, and for any isometry of them."""
+        return self.get_layer("finder")(clouds)
+
+    def call_with_neighbourhoods(self, clouds: Tensor, neighbourhoods: list[Tensor]) -> Tensor:
+        """The output at inference, without the search."""
+        return self.get_layer("body")([clouds, *neighbourhoods], training=False)

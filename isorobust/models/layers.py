@@ -10,38 +10,29 @@ from isorobust.models.pooling import max_of_linear
 Tensor = Any
 
 
-@keras.saving.register_keras_serializable("isorobust")
-class PointwiseBlock(keras.Layer):
-    """Dense, batch norm and ReLU on every point, then optionally the maximum over points.
+class NormalisedLinear(keras.Layer):
+    """A kernel and the batch norm behind it, which subclasses fold into one matrix product.
 
-    It computes what the stock layers would, in one matrix product. Batch norm is folded into the
-    kernel even in training, since a linear layer's batch statistics follow from the mean and
-    covariance of its narrower input.
+    That works even in training, since a linear layer's batch statistics follow from the mean and
+    covariance of its input.
 
     Args:
         units: Output channels.
-        pool: Whether to return `(B, units)`, the maximum over points, or `(B, N, units)`.
         momentum: Of the moving statistics.
         epsilon: Added to the variance.
     """
 
     def __init__(
-        self,
-        units: int,
-        pool: bool = False,
-        momentum: float = 0.9,
-        epsilon: float = 1e-3,
-        **kwargs: Any,
+        self, units: int, momentum: float = 0.9, epsilon: float = 1e-3, **kwargs: Any
     ) -> None:
         super().__init__(**kwargs)
         self.units = units
-        self.pool = pool
         self.momentum = momentum
         self.epsilon = epsilon
 
-    def build(self, input_shape: tuple[int, ...]) -> None:
+    def add_weights(self, width: int) -> None:
         units = (self.units,)
-        self.kernel = self.add_weight((input_shape[-1], *units), "glorot_uniform", name="kernel")
+        self.kernel = self.add_weight((width, *units), "glorot_uniform", name="kernel")
         self.gamma = self.add_weight(units, "ones", name="gamma")
         self.beta = self.add_weight(units, "zeros", name="beta")
         self.moving_mean = self.add_weight(units, "zeros", trainable=False, name="moving_mean")
@@ -49,32 +40,70 @@ class PointwiseBlock(keras.Layer):
             units, "ones", trainable=False, name="moving_variance"
         )
 
-    def call(self, features: Tensor, training: bool = False) -> Tensor:
+    def input_moments(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean `(1, W)` and covariance `(W, W)` of what the kernel multiplies."""
+        raise NotImplementedError
+
+    def folded(self, training: bool, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        """The kernel and bias that give the normalised output."""
         if training and self.trainable:
-            mean, variance = self._batch_statistics(features)
+            centre, covariance = self.input_moments(*inputs)
+            mean = ops.matmul(centre, self.kernel)[0]
+            variance = ops.relu(ops.sum(self.kernel * ops.matmul(covariance, self.kernel), axis=0))
             for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
                 moving.assign(self.momentum * moving + (1 - self.momentum) * value)
         else:
             mean, variance = self.moving_mean, self.moving_variance
         scale = self.gamma * ops.rsqrt(variance + self.epsilon)
-        product = max_of_linear if self.pool else ops.matmul
-        return ops.relu(product(features, self.kernel * scale) + (self.beta - mean * scale))
-
-    def _batch_statistics(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        points = ops.reshape(features, (-1, features.shape[-1]))
-        mean = ops.mean(points, axis=0, keepdims=True)
-        centred = points - mean
-        count = ops.cast(ops.shape(points)[0], points.dtype)
-        covariance = ops.einsum("pi,pj->ij", centred, centred) / count
-        variance = ops.sum(self.kernel * ops.matmul(covariance, self.kernel), axis=0)
-        return ops.matmul(mean, self.kernel)[0], ops.relu(variance)
-
-    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
-        return (*input_shape[: 1 if self.pool else 2], self.units)
+        return self.kernel * scale, self.beta - mean * scale
 
     def get_config(self) -> dict[str, Any]:
-        names = ("units", "pool", "momentum", "epsilon")
+        names = ("units", "momentum", "epsilon")
         return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+@keras.saving.register_keras_serializable("isorobust")
+class PointwiseBlock(NormalisedLinear):
+    """Dense, batch norm and ReLU on every point, then optionally the maximum over points.
+
+    Args:
+        units: Output channels.
+        pool: Whether to return `(B, units)`, the maximum over points, or `(B, N, units)`.
+    """
+
+    def __init__(self, units: int, pool: bool = False, **kwargs: Any) -> None:
+        super().__init__(units, **kwargs)
+        self.pool = pool
+
+    def build(self, input_shape: tuple[int, ...]) -> None:
+        self.add_weights(input_shape[-1])
+
+    def call(self, features: Tensor, training: bool = False) -> Tensor:
+        kernel, bias = self.folded(training, features)
+        product = max_of_linear if self.pool else ops.matmul
+        return ops.relu(product(features, kernel) + bias)
+
+    def input_moments(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        points = as_rows(inputs[0])
+        mean = ops.mean(points, axis=0, keepdims=True)
+        return mean, mean_outer(points - mean, points - mean)
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return (*input_shape[: 1 if self.pool else -1], self.units)
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"pool": self.pool}
+
+
+def as_rows(values: Tensor) -> Tensor:
+    """`(..., W)` as `(P, W)`."""
+    return ops.reshape(values, (-1, values.shape[-1]))
+
+
+def mean_outer(left: Tensor, right: Tensor) -> Tensor:
+    """The mean over rows of the outer products, from `(..., I)` and `(..., J)`."""
+    left, right = as_rows(left), as_rows(right)
+    return ops.einsum("pi,pj->ij", left, right) / ops.cast(ops.shape(left)[0], left.dtype)
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -95,11 +124,23 @@ class OrthogonalityPenalty(keras.Regularizer):
         return {"weight": self.weight}
 
 
-def dense_head(features: Tensor, dropout: float = 0.0) -> Tensor:
+def normalised(features: Tensor, leak: float = 0.0) -> Tensor:
+    """Batch norm and a ReLU with this slope below zero."""
+    features = keras.layers.BatchNormalization(momentum=0.9)(features)
+    return (keras.layers.LeakyReLU(leak) if leak else keras.layers.ReLU())(features)
+
+
+def dense_blocks(features: Tensor, *widths: int, leak: float = 0.0) -> Tensor:
+    """Stock dense, batch norm and ReLU layers: faster than `PointwiseBlock` on wide inputs."""
+    for units in widths:
+        features = normalised(keras.layers.Dense(units, use_bias=False)(features), leak)
+    return features
+
+
+def dense_head(features: Tensor, dropout: float = 0.0, leak: float = 0.0) -> Tensor:
     """The 512 and 256 wide layers that follow a global pool."""
     for units in (512, 256):
-        features = keras.layers.Dense(units, use_bias=False)(features)
-        features = keras.layers.ReLU()(keras.layers.BatchNormalization(momentum=0.9)(features))
+        features = dense_blocks(features, units, leak=leak)
         if dropout:
             features = keras.layers.Dropout(dropout)(features)
     return features

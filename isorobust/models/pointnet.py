@@ -20,11 +20,11 @@ class PointNet(CloudClassifier):
     TensorShape([2, 10])
     """
 
-    @staticmethod
-    def describe(clouds: Tensor) -> Tensor:
+    def connect(self, clouds: Tensor, num_classes: int) -> Tensor:
         features = PointwiseBlock(64)(_aligned(clouds))
         features = PointwiseBlock(128)(_aligned(features, OrthogonalityPenalty(1e-3)))
-        return dense_head(PointwiseBlock(1024, pool=True)(features), dropout=0.3)
+        features = dense_head(PointwiseBlock(1024, pool=True)(features), dropout=0.3)
+        return keras.layers.Dense(num_classes, name="logits")(features)
 
 
 def _aligned(features: Tensor, penalty: keras.Regularizer | None = None) -> Tensor:

@@ -1,11 +1,11 @@
-"""The maximum over points of a linear layer, which is where a point network spends its time."""
+"""Maxima over points and over neighbours, which is where a point network spends its time."""
 
-from collections.abc import Callable
+import functools
 from typing import Any
 
-from keras import ops, tree
+from keras import ops
 
-from isorobust.devices import on_accelerator
+from isorobust.geometry.batches import by_row, pick, scatter
 
 Tensor = Any
 
@@ -28,26 +28,15 @@ def max_of_linear(features: Tensor, kernel: Tensor) -> Tensor:
     def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, Tensor]:
         upstream = args[-1] if upstream is None else upstream
         points = ops.shape(features)[1]
-        to_features = _by_row(
-            lambda part, weights: _scatter(weights[..., None] * rows, part, points),
+        to_features = by_row(
+            lambda part, weights: scatter(weights[..., None] * rows, part, points),
             winners,
             upstream,
         )
-        to_rows = ops.sum(upstream[..., None] * _pick(features, winners), axis=0)
+        to_rows = ops.sum(upstream[..., None] * pick(features, winners), axis=0)
         return to_features, ops.transpose(to_rows)
 
     return maxima, gradient
-
-
-def _by_row(function: Callable[..., Any], *batches: Tensor) -> Any:
-    """`function(*batches)`, on a CPU one row at a time, to stay in the cache."""
-    if on_accelerator():
-        return function(*batches)
-
-    def on_one(parts: tuple[Tensor, ...]) -> Any:
-        return tree.map_structure(lambda out: out[0], function(*(part[None] for part in parts)))
-
-    return ops.map(on_one, batches)
 
 
 def _maxima(features: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -58,7 +47,7 @@ def _maxima(features: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     # Repeating the last point fills the last tile and changes no maximum.
     filler = ops.broadcast_to(features[:, -1:], (batch, tiles * size - points, width))
     tiled = ops.reshape(ops.concatenate([features, filler], axis=1), (-1, size, width))
-    found = _by_row(lambda part: _tile_maxima(part, rows), tiled)
+    found = by_row(lambda part: _tile_maxima(part, rows), tiled)
     maxima, winners = (ops.reshape(part, (batch, tiles, rows.shape[0])) for part in found)
     tile = ops.argmax(maxima, axis=1)
     within = ops.take_along_axis(winners, tile[:, None], axis=1)[:, 0]
@@ -73,23 +62,31 @@ def _tile_maxima(tiles: Tensor, rows: Tensor) -> tuple[Tensor, Tensor]:
     products = ops.reshape(products, (channels * count, size // BLOCK, BLOCK))
     block_maxima = ops.amax(products, axis=2)
     block = ops.argmax(block_maxima, axis=1)
-    within = ops.argmax(_pick(products, block[:, None])[:, 0], axis=1)
+    within = ops.argmax(pick(products, block[:, None])[:, 0], axis=1)
     found = ops.amax(block_maxima, axis=1), block * BLOCK + within
     return tuple(ops.transpose(ops.reshape(part, (channels, count))) for part in found)
 
 
-def _pick(values: Tensor, indices: Tensor) -> Tensor:
-    """`values[b, indices[b]]` for each b, copying whole rows."""
-    _, count, width = ops.shape(values)
-    return ops.take(ops.reshape(values, (-1, width)), _flat(indices, count), axis=0)
+@ops.custom_gradient
+def max_of_neighbours(values: Tensor, neighbours: Tensor) -> Tensor:
+    """`max(values[b, neighbours[b, i]], axis=0)` for `(B, N, C)` values and `(B, N, K)` indices.
 
+    Unrolled over the K neighbours, XLA fuses it into one loop with no `(B, N, K, C)` tensor. Of
+    tied neighbours, one takes the whole gradient.
+    """
+    slots = ops.unstack(neighbours, axis=2)
+    candidates = [pick(values, slot) for slot in slots]
+    maxima = functools.reduce(ops.maximum, candidates)
 
-def _scatter(values: Tensor, indices: Tensor, count: Tensor) -> Tensor:
-    """The transpose of `_pick`: adds each row of `values` into one of `count` rows."""
-    batch, _, width = ops.shape(values)
-    rows, segments = ops.reshape(values, (-1, width)), ops.reshape(_flat(indices, count), (-1,))
-    return ops.reshape(ops.segment_sum(rows, segments, batch * count), (batch, count, width))
+    def gradient(*args: Tensor, upstream: Tensor = None) -> tuple[Tensor, None]:
+        upstream = args[-1] if upstream is None else upstream
+        batch, points, channels = ops.shape(values)
+        winners = slots[0][:, :, None]
+        for slot, candidate in zip(slots[1:], candidates[1:], strict=True):
+            winners = ops.where(candidate == maxima, slot[:, :, None], winners)
+        rows = winners + points * ops.arange(batch, dtype="int32")[:, None, None]
+        cells = ops.reshape(rows * channels + ops.arange(channels, dtype="int32"), (-1,))
+        sums = ops.segment_sum(ops.reshape(upstream, (-1,)), cells, batch * points * channels)
+        return ops.reshape(sums, (batch, points, channels)), None
 
-
-def _flat(indices: Tensor, count: Tensor) -> Tensor:
-    return indices + count * ops.arange(ops.shape(indices)[0], dtype="int32")[:, None]
+    return maxima, gradient

@@ -1,15 +1,27 @@
 """The classifiers whose weights ship with the package."""
 
+import functools
+from collections.abc import Callable
 from importlib import resources
 
 import numpy as np
 
 from isorobust import storage
 from isorobust.models.classifier import CloudClassifier
+from isorobust.models.dgcnn import DGCNN
 from isorobust.models.pointnet import PointNet
+from isorobust.models.pointnet2 import PointNet2
+from isorobust.models.rscnn import RSCNN
 
-ARCHITECTURES: dict[str, type[CloudClassifier]] = {"pointnet": PointNet}
-PRETRAINED = ("pointnet",)
+ARCHITECTURES: dict[str, Callable[..., CloudClassifier]] = {
+    "pointnet": PointNet,
+    "pointnet2": PointNet2,
+    "pointnet2_msg": functools.partial(PointNet2, multi_scale=True),
+    "dgcnn": DGCNN,
+    "rscnn": RSCNN,
+}
+PRETRAINED = ("pointnet", "pointnet2", "dgcnn", "rscnn")
+WEIGHTS = resources.files(__package__) / "weights"
 WEIGHTS_VERSION = 1
 
 
@@ -21,13 +33,12 @@ def load_pretrained(name: str = "pointnet") -> CloudClassifier:
     """
     if name not in PRETRAINED:
         raise ValueError(f"No pretrained model {name!r}. Choose from: {', '.join(PRETRAINED)}.")
-    with resources.as_file(resources.files(__package__) / "weights" / f"{name}.npz") as path:
+    with resources.as_file(WEIGHTS / f"{name}.npz") as path:
         return load_half_precision(path)
 
 
-def save_half_precision(model: CloudClassifier, path: storage.PathLike) -> None:
+def save_half_precision(model: CloudClassifier, architecture: str, path: storage.PathLike) -> None:
     """Writes a classifier in the format of the shipped weights, at half the size."""
-    architecture = next(name for name, cls in ARCHITECTURES.items() if type(model) is cls)
     # Vectors stay whole: they take no room, and a variance can exceed half precision's range.
     weights = [w.astype(np.float16) if w.ndim > 1 else w for w in model.get_weights()]
     arrays = {f"weight_{index}": weight for index, weight in enumerate(weights)}

@@ -64,12 +64,15 @@ def test_a_torch_module_on_y_up_files_in_another_class_order(x, y, tmp_path):
 def test_train(capsys, tmp_path):
     shapes = built_in_shapes(8, points=16)
     np.savez("d.npz", points=shapes.clouds, labels=np.array(["b", "a"] * 4))
-    arguments = "train --data d.npz --epochs 1 --up_axis z --turn --out m.keras".split()
+    arguments = "train --data d.npz --epochs 1 --model RSCNN --augmentation paper".split()
+    assert cli.main(arguments) == 2
+    assert "--up_axis" in capsys.readouterr().err
+    arguments += ["--up_axis", "z", "--out", "m.keras"]
     assert cli.main(arguments) == 0
     model = keras.saving.load_model("m.keras")
     assert (model.class_names, model.up_axis) == (("a", "b"), "z")
-    assert np.any(model.get_layer("logits").bias.numpy())
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["d.npz", "m.keras"]
+    assert np.any(model.get_layer("body").get_layer("logits").bias.numpy())
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["d.npz", "m.keras", "m.logs"]
     assert cli.main(arguments) == 2
     assert "m.keras exists" in capsys.readouterr().err
 

@@ -62,7 +62,7 @@ assert history[-1]["loss"] < history[0]["loss"]
 
 
 def test_half_precision_round_trip(pointnet, x, tmp_path):
-    save_half_precision(pointnet, tmp_path / "weights.npz")
+    save_half_precision(pointnet, "pointnet", tmp_path / "weights.npz")
     np.testing.assert_array_equal(load_half_precision(tmp_path / "weights.npz")(x), pointnet(x))
 
 
