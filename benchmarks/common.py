@@ -1,7 +1,10 @@
-"""Timing, and tables in Markdown."""
+"""Time and memory, and tables in Markdown."""
 
+import concurrent.futures
+import multiprocessing
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 
@@ -23,3 +26,13 @@ def heading(title: str, *columns: str) -> None:
     print(f"\n{title}\n")
     row(*columns)
     row(*["---"] * len(columns))
+
+
+def in_fresh_process(function: Callable[..., Any], *args: Any) -> Any:
+    with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(function, *args).result()
+
+
+def peak_gb() -> float:
+    """This process's peak memory, on Linux."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1e9

@@ -1,17 +1,14 @@
 """The isometry attacks beside the published procedure, batched PyTorch and a dense grid."""
 
 import argparse
-import concurrent.futures
 import functools
 import itertools
-import multiprocessing
-from pathlib import Path
 
 import numpy as np
 from scipy.spatial.transform import Rotation
 
 from benchmarks import baselines
-from benchmarks.common import heading, row, timed
+from benchmarks.common import heading, in_fresh_process, peak_gb, row, timed
 from benchmarks.victims import VICTIMS, modelnet40_test
 from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation
 from isorobust.estimators import Estimator
@@ -127,17 +124,14 @@ def fixed_work(name: str, clouds: int, points: int) -> tuple[float, float]:
     attack = CTRI(model, max_angle=1e-5, max_samples=4, max_iter=3, step_size=1e-7, verbose=False)
     attack.run(x[:15])
     seconds, _ = timed(attack.run, x)
-    peak = Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]
-    return seconds, (1024 * int(peak) - x.nbytes) / 1e9
+    return seconds, peak_gb() - x.nbytes / 1e9
 
 
 def scaling(name: str) -> None:
     heading(f"{name} PointNet.", "Clouds", "Points", "Seconds", "Against the first", "Peak GB")
     first = None
     for clouds, points in (24, 1024), (240, 1024), (24, 10240):
-        fresh = multiprocessing.get_context("spawn")
-        with concurrent.futures.ProcessPoolExecutor(1, fresh) as process:
-            seconds, peak = process.submit(fixed_work, name, clouds, points).result()
+        seconds, peak = in_fresh_process(fixed_work, name, clouds, points)
         first = first or seconds
         row(clouds, points, f"{seconds:.2f}", f"{seconds / first:.1f}x", f"{peak:.2f}")
 

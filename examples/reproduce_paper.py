@@ -20,15 +20,17 @@ PARTS = "full_range", "ours", "small_angles", "figure"
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", help="anything that load_dataset takes; by default, built-in shapes")
 parser.add_argument("--up_axis", choices=["x", "y", "z"], help="of the data")
-parser.add_argument("--models", nargs="+", default=PRETRAINED, help="as for isorobust audit")
+parser.add_argument("--models", nargs="+", default=PRETRAINED[:4], help="as for isorobust audit")
 parser.add_argument("--count", type=int, default=2000, help="shapes for Tables 1 to 5 and Figure 2")
-parser.add_argument("--small_angle_count", type=int, help="for Table 6; by default, --count")
+parser.add_argument("--small_count", type=int, help="for Table 6 and our attacks")
+parser.add_argument("--divisors", type=int, nargs="+", default=[2, 4, 8, 16, 32, 64], help="of π")
 parser.add_argument("--max_iter", type=int, default=1000, help="CTRI's largest K")
 parser.add_argument("--parts", nargs="+", default=PARTS, choices=PARTS)
 parser.add_argument("--out", type=Path, default=Path("paper"))
 options = parser.parse_args()
 
 SAMPLES = 50
+small_count = options.small_count or options.count
 SIGMA_COLUMNS = "Max", "Mean", "Var", "Mean*", "Var*"
 victims = {name: Estimator(load_model(name)) for name in options.models}
 first = victims[options.models[0]]
@@ -89,21 +91,21 @@ def ours():
     rows = []
     for name, victim in victims.items():
         # It runs WorstCaseRotation first, so its successes with σ = 0 are that attack's.
-        found = run(MinimalStretch(victim), options.count)
+        found = run(MinimalStretch(victim), small_count)
         turned = found | {"success": found["success"] & (found["sigma"] == 0)}
         passes = f"{found['queries'][found['attacked']].mean():.1f}"
         rows.append([name, success(turned), success(found), *sigmas(found)[:2], passes])
     columns = ["Model", "Rotation alone", "MinimalStretch", "Max σ", "Mean σ", "Passes"]
-    table("ours", "Our attacks, over all rotations", columns, rows)
+    table("ours", f"Our attacks, on {small_count} shapes", columns, rows)
 
 
 def small_angles():
-    rows, count = [], options.small_angle_count or options.count
-    for divisor in 2, 4, 8, 16, 32, 64:
+    rows = []
+    for divisor in options.divisors:
         angle = {"max_angle": np.pi / divisor}
-        paper = run(CTRI(first, max_samples=100, max_iter=options.max_iter, **angle), count)
-        worst = run(WorstCaseRotation(first, **angle), count)
-        least = run(MinimalStretch(first, **angle), count)
+        paper = run(CTRI(first, max_samples=100, max_iter=options.max_iter, **angle), small_count)
+        worst = run(WorstCaseRotation(first, **angle), small_count)
+        least = run(MinimalStretch(first, **angle), small_count)
         published = success(paper), success(paper, 100), *sigmas(paper)
         rows.append([f"±π/{divisor}", *published, success(worst), success(least), sigmas(least)[1]])
     columns = ["Range", "CTRI", "TSI", *SIGMA_COLUMNS, "WorstCaseRotation", "MinimalStretch"]

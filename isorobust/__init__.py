@@ -9,7 +9,16 @@ import importlib
 import os
 from types import ModuleType
 
-__all__ = ["attacks", "data", "estimators", "evaluation", "geometry", "models", "training"]
+__all__ = [
+    "attacks",
+    "data",
+    "defenses",
+    "estimators",
+    "evaluation",
+    "geometry",
+    "models",
+    "training",
+]
 
 # By default TensorFlow hands a CPU's large buffers back to the system after every step, and paging
 # them in again takes as long as the step. This allocator keeps them, here with no cap of its own.

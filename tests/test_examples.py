@@ -6,11 +6,13 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 from matplotlib.image import imread
 
 import tfds_builders
+from tests import victims
 
 ROOT = Path(__file__).parents[1]
 PAGES = [
@@ -23,8 +25,8 @@ def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def run_example(name, monkeypatch):
-    monkeypatch.setattr(sys, "argv", [name, "--count", "2"])
+def run_example(name, monkeypatch, *more):
+    monkeypatch.setattr(sys, "argv", [name, "--count", "2", *more])
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
 
@@ -36,6 +38,22 @@ def test_attack(monkeypatch, capsys):
 def test_heat_maps(monkeypatch):
     run_example("heat_maps.py", monkeypatch)
     assert imread("heat_maps.png").std() > 0.1
+
+
+def test_p_rotation(monkeypatch):
+    run_example("p_rotation.py", monkeypatch, "--p", "0.5", "--epochs", "2")
+    assert imread("p_rotation.png").std() > 0.05
+
+
+def test_reproduce_paper(monkeypatch):
+    np.savez("d.npz", points=victims.boxes(9), labels=np.arange(9) % 3)
+    for name, scale in ("a.keras", 1), ("b.keras", 2):
+        victims.small_pointnet(scale).save(name)
+    arguments = "--data d.npz --count 9 --models a.keras b.keras --max_iter 60 --divisors 4"
+    run_example("reproduce_paper.py", monkeypatch, *arguments.split())
+    assert len(list(Path("paper").glob("table?.md"))) == 6
+    assert "| a.keras | 100.0% (66.4–100.0) | 100.0%" in Path("paper/table5.md").read_text("utf-8")
+    assert imread("paper/figure2.png").std() > 0.1
 
 
 @pytest.mark.filterwarnings("ignore:This is a partial")

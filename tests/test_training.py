@@ -3,9 +3,8 @@ import numpy as np
 import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from isorobust import training
 from isorobust.models.layers import PointwiseBlock
-from isorobust.training import Recipe, train
+from isorobust.training import Recipe, loop, train
 from tests import victims
 
 RECIPE = Recipe(epochs=6, batch_size=16, learning_rate=0.02, max_scale=1.05, validation_split=0.2)
@@ -20,7 +19,7 @@ def tiny():
 
 def test_learns_and_resumes_where_it_stopped(tmp_path, monkeypatch):
     x, y = victims.boxes(200), np.arange(200) % 3
-    sample, batches = training._sample, []
+    sample, batches = loop._sample, []
 
     def interrupted(*args):
         batches.append(1)
@@ -28,7 +27,7 @@ def test_learns_and_resumes_where_it_stopped(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return sample(*args)
 
-    monkeypatch.setattr(training, "_sample", interrupted)
+    monkeypatch.setattr(loop, "_sample", interrupted)
     with pytest.raises(KeyboardInterrupt):
         train(tiny(), x, y, RECIPE, checkpoints=tmp_path, logs=tmp_path, verbose=False)
     model = tiny()

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
+import tensorflow as tf
 from tqdm.auto import tqdm
 
 from isorobust.attacks import inputs, settings
@@ -22,7 +23,7 @@ SLACK_RANGE = (0.01, 0.5)
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Result:
-    """What became of each cloud. All but `x_adv` are NumPy arrays `(B,)`.
+    """What became of each cloud. All but the first and the last are NumPy arrays `(B,)`.
 
     Attributes:
         x_adv: The adversarial clouds, in the form of `x`. A failure is its best attempt, and a
@@ -33,6 +34,8 @@ class Result:
         label: The class to leave or, if targeted, to reach.
         clean_prediction: The model's class for the clean cloud.
         prediction: Its class for `x_adv`.
+        saw_defense: Whether the search saw the input filter, such as `SOR`, that the verdict was
+            made behind. None where there is no filter.
     """
 
     x_adv: Any = dataclasses.field(repr=False)
@@ -42,6 +45,7 @@ class Result:
     label: np.ndarray
     clean_prediction: np.ndarray
     prediction: np.ndarray
+    saw_defense: bool | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def success_rate(self) -> float:
@@ -118,6 +122,7 @@ class Attack(abc.ABC, Generic[ResultT]):
                     for name, values in self._attack(*group, label[attacked], progress).items():
                         found[name][rows] = values
         success = found["attacked"] & self._fooled(found["prediction"], found["label"])
+        found["saw_defense"] = self._victim.is_filtered or None
         return self.result_type(x_adv=inputs.like(x, x_adv), success=success, **found)
 
     def get_params(self) -> dict[str, Any]:
@@ -145,8 +150,8 @@ class Attack(abc.ABC, Generic[ResultT]):
         """The fields that describe a best attempt, for clouds left as they are."""
 
     @abc.abstractmethod
-    def _perturb(self, clouds: np.ndarray, state: State) -> np.ndarray:
-        """Each cloud's best attempt."""
+    def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
+        """Each cloud's best attempt, in float64 and by the very arithmetic of the search."""
 
     def _findings(self, state: State) -> State:
         """The fields that `result_type` adds to `Result`."""
@@ -195,7 +200,7 @@ class Attack(abc.ABC, Generic[ResultT]):
             for start in range(0, len(rows), self.batch_size):
                 batch = rows[start : start + self.batch_size]
                 best = {name: values[batch] for name, values in state.items()}
-                attempts = self._perturb(originals.points(batch), best)
+                attempts = self._perturb(tf.constant(originals.points(batch)), best).numpy()
                 for row, attempt in zip(batch, attempts, strict=True):
                     x_adv[row][...] = attempt
                 prediction[batch] = self._victim.predict([x_adv[r] for r in batch], self.batch_size)

@@ -61,14 +61,14 @@ def like(original: Any, clouds: Any) -> Any:
     """`clouds` as tensors of the kind, and on the device, that `original` has."""
     if isinstance(clouds, list):
         return [like(*pair) for pair in zip(original, clouds, strict=True)]
-    if _is_torch(original):
+    if is_torch(original):
         return sys.modules["torch"].from_numpy(clouds).to(original.device)
     return tf.convert_to_tensor(clouds) if tf.is_tensor(original) else clouds
 
 
-def _is_torch(value: Any) -> bool:
+def is_torch(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
 def _array(value: Any) -> np.ndarray:
-    return np.asarray(value.detach().cpu() if _is_torch(value) else value)
+    return np.asarray(value.detach().cpu() if is_torch(value) else value)

@@ -65,8 +65,8 @@ class IsometryAttack(Attack[IsometryResult]):
     def _unperturbed(self, count: int) -> State:
         return {"matrix": np.tile(np.eye(3), (count, 1, 1)), "angles": np.zeros((count, 3))}
 
-    def _perturb(self, clouds: np.ndarray, state: State) -> np.ndarray:
-        return apply_matrices(clouds, state["matrix"], self.normals)
+    def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
+        return transform(clouds, state["matrix"], self.normals)
 
     def _findings(self, state: State) -> State:
         matrix, angles = state["matrix"], state["angles"]

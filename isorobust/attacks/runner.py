@@ -1,5 +1,6 @@
 """The refilling runner: keeps a set of slots busy, since clouds finish at very different times."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -81,7 +82,7 @@ class Runner:
                 return self._advance_fused(state, inputs, slots)
             except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
                 self._fuse = False  # The victim holds an operation that XLA lacks.
-        return _arrays(self._step(_tensors(state), list(map(tf.constant, inputs)), self._traced))
+        return _arrays(self.step(_tensors(state), list(map(tf.constant, inputs)), self._traced))
 
     def _advance_fused(
         self, state: State, inputs: list[Any], slots: int
@@ -99,7 +100,7 @@ class Runner:
 
     def _steps(self, state: State, inputs: list[Any]) -> tuple[State, tf.Tensor]:
         def body(state: State, done: tf.Tensor) -> tuple[State, tf.Tensor]:
-            stepped, now_done = self._step(state, inputs, lambda function, *args: function(*args))
+            stepped, now_done = self.step(state, inputs)
             return {
                 name: select(done, state[name], stepped[name]) for name in state
             }, done | now_done
@@ -108,12 +109,13 @@ class Runner:
             lambda _, done: ~tf.reduce_all(done),
             body,
             (state, tf.zeros_like(state["found"])),
-            maximum_iterations=1 if self.search.needs_host else STEPS_PER_VISIT,
+            maximum_iterations=1 if self.search.host_steps else STEPS_PER_VISIT,
         )
 
-    def _step(
-        self, state: State, inputs: list[Any], call: Callable[..., Any]
+    def step(
+        self, state: State, inputs: list[Any], call: Callable[..., Any] = operator.call
     ) -> tuple[State, tf.Tensor]:
+        """The state after one pass, and which clouds are then done."""
         clouds, *found = inputs
         attempt = call(self._propose, state, clouds)
         feedback = self.victim.feedback(

@@ -38,8 +38,8 @@ class Search(abc.ABC):
     needs_gradient = False
     # Whether every attempt is an isometry, and so has the clean cloud's neighbourhoods.
     is_isometry = False
-    # Whether `draw` and `observe` must run around every step.
-    needs_host = False
+    # The most steps of a search that needs `draw` and `observe` around each, and otherwise 0.
+    host_steps = 0
 
     @abc.abstractmethod
     def start(self, state: State) -> State:

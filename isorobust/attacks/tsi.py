@@ -82,11 +82,11 @@ class TSI(IsometryAttack):
 
 class _Sampling(MatrixSearch):
     is_isometry = True
-    needs_host = True
 
     def __init__(self, attack: TSI) -> None:
         super().__init__(attack)
         self.attack = attack
+        self.host_steps = attack.max_samples
 
     def start(self, state: State) -> State:
         return {

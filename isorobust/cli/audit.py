@@ -39,6 +39,11 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_integer(
         "stretch_clouds", 500, "The sample for CTRI and MinimalStretch; 0 means all.", 0, **own
     )
+    flags.DEFINE_float(
+        "certify", None, "Also certify the model, smoothed with this sigma in radians.", 0, **own
+    )
+    flags.DEFINE_integer("certify_clouds", 100, "The sample for that; 0 means all.", 0, **own)
+    flags.DEFINE_integer("certify_samples", 500, "Passes for each cloud's bound.", 1, **own)
     flags.DEFINE_bool("normals", False, "Columns 3 to 5 are normals, and turn too.", **own)
     flags.DEFINE_enum(
         "export", None, ["ply", "obj", "off"], "Also write each success as such a file.", **own
@@ -66,6 +71,7 @@ def run(values: flags.FlagValues) -> None:
         data,
         class_names=values.class_names and read_class_names(Path(values.class_names)),
         up_axis=values.model_up_axis,
+        **common.pick(values, "certify", "certify_clouds", "certify_samples"),
         **common.pick(values, *names, "batch_size", "seed", "verbose"),
     )
     if values.export:

@@ -1,6 +1,8 @@
 """Train a classifier and save it as a .keras file."""
 
 import dataclasses
+import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +10,10 @@ from absl import flags
 
 from isorobust.cli import common
 
-ARCHITECTURES = ["pointnet", "pointnet2", "pointnet2_msg", "dgcnn", "rscnn"]
+ARCHITECTURES = ["pointnet", "pointnet2", "pointnet2_msg", "dgcnn", "rscnn", "momentnet"]
+DEFENSES = ["rotation", "adversarial", "adversarial_cheap", "invariant", "smoothing"]
+# After the corners of the range, a short climb is enough to train on.
+TRAINING_ATTACK: dict[str, Any] = {"max_samples": 16, "max_iter": 3}
 
 
 def define_flags(values: flags.FlagValues) -> None:
@@ -31,6 +36,17 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_float("max_scale", None, "Scale each axis by up to this factor.", 1, **own)
     flags.DEFINE_float("max_shift", None, "Shift by up to this share of the radius.", 0, **own)
     flags.DEFINE_bool("turn", None, "Augment with turns about the upright axis.", **own)
+    flags.DEFINE_enum("defense", None, DEFENSES, "How to harden it.", case_sensitive=False, **own)
+    flags.DEFINE(
+        common.AngleParser(),
+        "max_angle",
+        None,
+        "The range of --defense rotation (by default pi) or adversarial (pi/16).",
+        **own,
+    )
+    flags.DEFINE_float("p", 1.0, "The chance of a turn, for --defense rotation.", 0, 1, **own)
+    flags.DEFINE_float("sigma", 0.2, "In radians, for --defense smoothing.", 0, **own)
+    flags.DEFINE_bool("reflections", False, "For --defense invariant: mirrors too.", **own)
     flags.DEFINE_float("validation_split", 0.03, "The share held out.", 0, 0.9, **own)
     flags.register_validator(
         "out", lambda out: out.endswith(".keras"), "--out must end in .keras", **own
@@ -42,6 +58,7 @@ def run(values: flags.FlagValues) -> None:
 
     from isorobust import models, storage, training
 
+    defense = _defense(values)
     out = Path(values.out)
     if out.exists():
         raise FileExistsError(f"{out} exists. Choose another --out, or delete it.")
@@ -53,14 +70,38 @@ def run(values: flags.FlagValues) -> None:
     keras.utils.set_random_seed(values.seed)
     num_classes = len(data.class_names) if data.class_names else int(data.labels.max()) + 1
     model = models.ARCHITECTURES[values.model](num_classes, data.class_names, data.up_axis)
+    if values.defense == "invariant":
+        model = models.RotationInvariant(model, values.reflections)
     checkpoints, logs = out.with_suffix(".checkpoints"), values.logs or out.with_suffix(".logs")
     print(*data.notes, f"Training on {len(data):,} clouds of {num_classes} classes.", sep="\n")
     options = {"checkpoints": checkpoints, "logs": logs, "verbose": values.verbose}
-    training.train(model, data.clouds, data.labels, recipe, **options)
+    training.train(model, data.clouds, data.labels, recipe, **options, **defense)
     with storage.atomic(out) as scratch:
         model.save(scratch)
     training.discard_checkpoints(checkpoints)
     print(f"Saved {out}. For its curves, run: tensorboard --logdir {logs}")
+
+
+def _defense(values: flags.FlagValues) -> dict[str, Any]:
+    """The arguments of `train` for --defense."""
+    from isorobust.data.augmentation import RandomRotation, RotationNoise
+
+    uses = {"p": "rotation", "sigma": "smoothing", "reflections": "invariant"}
+    for name, users in (uses | {"max_angle": "rotation adversarial adversarial_cheap"}).items():
+        if values[name].present and values.defense not in users.split():
+            raise ValueError(f"--{name} needs --defense {' or '.join(users.split())}.")
+    if values.defense == "rotation":
+        return {"layers": [RandomRotation(values.p, values.max_angle or math.pi, seed=values.seed)]}
+    if values.defense == "smoothing":
+        return {"layers": [RotationNoise(values.sigma, seed=values.seed)]}
+    if values.defense in ("adversarial", "adversarial_cheap"):
+        from isorobust.attacks import WorstCaseRotation
+
+        attack = functools.partial(
+            WorstCaseRotation, max_angle=values.max_angle or math.pi / 16, **TRAINING_ATTACK
+        )
+        return {"attack": attack, "cheap": values.defense == "adversarial_cheap"}
+    return {}
 
 
 def _recipe(values: flags.FlagValues, up_axis: str | None) -> Any:

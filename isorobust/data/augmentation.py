@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
-from isorobust.geometry.isometries import rotation_matrix
+from isorobust.geometry.angles import AngleRange, angle_limits
+from isorobust.geometry.isometries import noisy_rotation, rotation_matrix, turn
 
 Tensor = Any
 
@@ -96,4 +97,49 @@ class RandomTurn(_Augmentation):
     def augment(self, clouds: Tensor) -> Tensor:
         angles = self.per_cloud_and_axis(clouds, -math.pi, math.pi)
         angles *= ops.one_hot("xyz".index(self.axis), 3, dtype=clouds.dtype)
-        return ops.sum(rotation_matrix(angles) * clouds[:, :, None], axis=-1)
+        return turn(clouds, rotation_matrix(angles[:, 0]))
+
+
+@keras.saving.register_keras_serializable("isorobust")
+class RandomRotation(_Augmentation):
+    """The random p-rotation of Zhao et al. (2020), about each cloud's centroid.
+
+    Args:
+        p: The chance that a cloud is rotated.
+        max_angle: Its Euler angles are uniform within this: one number, or one per axis.
+    """
+
+    settings = ("p", "max_angle")
+
+    def __init__(self, p: float = 1.0, max_angle: AngleRange = math.pi, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if not 0 <= p <= 1:
+            raise ValueError(f"p must be from 0 to 1, not {p!r}.")
+        self.p = p
+        self.max_angle = angle_limits(max_angle).tolist()
+
+    def augment(self, clouds: Tensor) -> Tensor:
+        limits = ops.convert_to_tensor(list(self.max_angle), clouds.dtype)
+        angles = self.per_cloud_and_axis(clouds, -1, 1)[:, 0] * limits
+        chosen = self.per_cloud_and_axis(clouds, 0, 1)[..., :1] < self.p
+        return ops.where(chosen, _about_centroid(clouds, rotation_matrix(angles)), clouds)
+
+
+@keras.saving.register_keras_serializable("isorobust")
+class RotationNoise(_Augmentation):
+    """The rotations that `RotationSmoothing` draws at this `sigma`, to train a model for it."""
+
+    settings = ("sigma",)
+
+    def __init__(self, sigma: float = 0.2, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.sigma = sigma
+
+    def augment(self, clouds: Tensor) -> Tensor:
+        noise = keras.random.normal((ops.shape(clouds)[0], 4), 0, 1, clouds.dtype, self.generator)
+        return _about_centroid(clouds, noisy_rotation(noise, self.sigma))
+
+
+def _about_centroid(clouds: Tensor, matrices: Tensor) -> Tensor:
+    centroids = ops.mean(clouds, axis=1, keepdims=True)
+    return turn(clouds - centroids, matrices) + centroids

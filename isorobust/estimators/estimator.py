@@ -61,6 +61,9 @@ class Estimator:
         self.fn = fn
         self._connect = connect(fn, framework, channels_first, preprocess)
         self._outputs = outputs
+        layers = fn._flatten_layers() if isinstance(fn, keras.Layer) else []
+        # Whether clouds pass through a defence such as `SOR` on their way in.
+        self.is_filtered = any(hasattr(part, "filters_input") for part in (preprocess, *layers))
         self._behaviour: Behaviour | None = None
         # How often the graphs have gone stale, for those who hold them within their own.
         self.generation = 0
@@ -222,11 +225,13 @@ class Estimator:
                 # Two classes are all that the margin needs: the label, and the rest.
                 is_label = tf.cast(tf.reshape(scores, [-1]), tf.int32) == labels
                 scores, labels = tf.one_hot(tf.cast(is_label, tf.int32), 2), tf.ones_like(labels)
-            margin, odds = margin_and_odds(scores, labels, targeted)
+            # Within a graph, a foreign model's output has no known shape.
+            margin, odds = margin_and_odds(tf.ensure_shape(scores, (None, None)), labels, targeted)
         if not gradient:
             return margin, odds, clouds[:, :0]
         if (slope := tape.gradient(margin, clouds)) is None:
             raise LookupError("No gradient reaches the clouds.")
+        slope = tf.ensure_shape(tf.convert_to_tensor(slope), clouds.shape)
         return margin, odds, tf.where(tf.math.is_finite(slope), slope, 0.0)
 
     def _scores(self, route: Route, clouds: tf.Tensor, *found: Any) -> tf.Tensor:

@@ -11,10 +11,12 @@ from isorobust import storage
 from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation
 from isorobust.attacks.isometry import IsometryAttack
 from isorobust.data import Dataset
+from isorobust.defenses import RotationSmoothing
 from isorobust.estimators import Estimator
 from isorobust.estimators.estimator import as_estimator
 from isorobust.evaluation import diagnosis, summary
 from isorobust.evaluation.campaign import Campaign
+from isorobust.evaluation.certified import certified_accuracy
 from isorobust.evaluation.curve import accuracy_curve
 from isorobust.evaluation.matching import matched_data
 from isorobust.evaluation.report import OUTPUTS, Report
@@ -40,6 +42,9 @@ def audit(
     max_samples: int = 10,
     max_iter: int = 50,
     stretch_clouds: int = 500,
+    certify: float | None = None,
+    certify_clouds: int = 100,
+    certify_samples: int = 500,
     normals: bool = False,
     batch_size: int = 32,
     seed: int = 0,
@@ -61,20 +66,34 @@ def audit(
         max_iter: Of CTRI.
         stretch_clouds: CTRI and MinimalStretch, which cost the most, take a random sample of this
             many clouds. 0 means all.
+        certify: A `sigma` for `RotationSmoothing`, to also measure certified accuracy.
+        certify_clouds: That takes a random sample of this many clouds. 0 means all.
+        certify_samples: The passes for each one's bound.
         normals: Whether columns 3 to 5 are normals.
         batch_size: How many clouds are searched at once.
         seed: One seed gives one result.
         verbose: Whether to show progress.
     """
-    if not isinstance(stretch_clouds, numbers.Integral) or stretch_clouds < 0:
-        raise ValueError(f"stretch_clouds must be a whole number from 0, not {stretch_clouds!r}.")
+    for name, count in ("stretch_clouds", stretch_clouds), ("certify_clouds", certify_clouds):
+        if not isinstance(count, numbers.Integral) or count < 0:
+            raise ValueError(f"{name} must be a whole number from 0, not {count!r}.")
     victim = as_estimator(load_pretrained() if model is None else model)
     data = matched_data(victim, x, y, class_names, up_axis, normals)
-    common = {"normals": normals, "batch_size": batch_size, "seed": seed, "verbose": False}
+    common: dict[str, Any] = {
+        "normals": normals,
+        "batch_size": batch_size,
+        "seed": seed,
+        "verbose": False,
+    }
     chosen = _attacks(
         victim, attacks, len(data), max_samples, max_iter, max_angle=max_angle, **common
     )
+    smoothing = certify is not None and RotationSmoothing(
+        victim, sigma=certify, samples=certify_samples, **common
+    )
     notes = [*data.notes]
+    if victim.is_filtered:
+        notes.append("The model filters its input, and the attacks saw that defence.")
     wanting = [name for name, attack in chosen.items() if attack.needs_gradient]
     if wanting and not victim.has_gradients:
         notes.append(f"The model gives no gradients, so {' and '.join(wanting)} did not run.")
@@ -98,6 +117,10 @@ def audit(
     curve = accuracy_curve(campaign, chosen["WorstCaseRotation"], correct, outcomes)
     posterior = tsi.posterior if isinstance(tsi := chosen.get("TSI"), TSI) else None
     figures = summary.summarise(settings, outcomes, curve, posterior, near_chance, remedy + notes)
+    if smoothing:
+        figures["certified"] = certified_accuracy(
+            campaign, smoothing, order[: certify_clouds or None]
+        )
     report = Report(figures, outcomes, data.clouds, data.up_axis or "z")
     if folder:
         report.save(folder)

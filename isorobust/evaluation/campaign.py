@@ -17,7 +17,7 @@ PART_VERSION = 1
 BATCHES_PER_PART = 8
 # The fields of an `IsometryResult`, a row per cloud. Its matrices stand in for `x_adv`.
 Outcomes = dict[str, np.ndarray]
-FIELDS = [field.name for field in dataclasses.fields(IsometryResult) if field.name != "x_adv"]
+FIELDS = [f.name for f in dataclasses.fields(IsometryResult) if f.type is np.ndarray]
 
 
 class Campaign:
@@ -51,7 +51,7 @@ class Campaign:
             progress.update(len(rows))
             return {"prediction": prediction}
 
-        parts = self._parts("clean", "Clean accuracy", np.arange(len(self.clouds)), run)
+        parts = self.parts("clean", "Clean accuracy", np.arange(len(self.clouds)), run)
         return np.concatenate([part["prediction"] for _, part in parts])
 
     def attack(self, name: str, attack: IsometryAttack, rows: np.ndarray) -> Outcomes:
@@ -76,16 +76,17 @@ class Campaign:
         }
 
         title = f"{type(attack).__name__} ±{np.degrees(attack.limits.max()):.4g}°"
-        for part_rows, part in self._parts(name, title, rows, run):
+        for part_rows, part in self.parts(name, title, rows, run):
             for field in FIELDS:
                 outcomes[field][part_rows] = part[field]
             if isinstance(attack, TSI):
                 attack.posterior = Posterior(part["bounds"], part["alpha"], part["beta"])
         return outcomes
 
-    def _parts(
+    def parts(
         self, name: str, title: str, rows: np.ndarray, run: Callable[[np.ndarray, tqdm], Outcomes]
     ) -> Iterator[tuple[np.ndarray, Outcomes]]:
+        """`run` on a few batches of `rows` at a time, or what it gave in an earlier run."""
         size = BATCHES_PER_PART * self.batch_size
         quiet = not self.verbose or not len(rows)
         with tqdm(

@@ -9,6 +9,9 @@ from isorobust.evaluation.campaign import Outcomes
 from isorobust.evaluation.statistics import rate, sigma_statistics
 
 VERSION = 1
+TOLERATED_LOSS = 0.02
+# Up to here, the corners of the range are most of what adversarial training must learn.
+NARROW_RANGE = np.pi / 8 + 1e-9
 Summary = dict[str, Any]
 
 
@@ -47,10 +50,13 @@ def summarise(
         "curve": [{"max_angle": float(angle), **rate(hits)} for angle, hits in stands.items()],
         "attacks": {name: _attack_figures(found) for name, found in outcomes.items()},
         "classes": sorted(classes, key=_weakness),
+        "certified": None,
         "posterior": posterior and {name: v.tolist() for name, v in vars(posterior).items()},
         "settings": settings,
     }
-    return summary | {"verdict": _verdict(summary)}
+    finding, advice = _finding(summary), None if near_chance else _advice(summary)
+    verdict = f"{finding} {advice}" if advice else finding
+    return summary | {"verdict": verdict, "finding": finding, "advice": advice}
 
 
 def class_name(settings: dict[str, Any], label: int) -> str:
@@ -73,7 +79,7 @@ def _attack_figures(found: Outcomes) -> dict[str, Any]:
     }
 
 
-def _verdict(summary: Summary) -> str:
+def _finding(summary: Summary) -> str:
     clean, worst = summary["clean_accuracy"], summary["worst_case_accuracy"]
     if summary["near_chance"]:
         return (
@@ -87,6 +93,22 @@ def _verdict(summary: Summary) -> str:
         lost = clean["count"] - worst["count"]
         return f"A {turn} changes the prediction for {lost:,} of {clean['total']:,} clouds."
     return f"A {turn} lowers accuracy from {clean['rate']:.1%} to {worst['rate']:.1%}."
+
+
+def _advice(summary: Summary) -> str | None:
+    """The defence to try next, if anything was lost."""
+    clean = summary["clean_accuracy"]["count"]
+
+    def holds(figure: dict[str, Any]) -> bool:
+        return figure["count"] >= (1 - TOLERATED_LOSS) * clean
+
+    if not holds(summary["worst_case_accuracy"]) and max(summary["max_angle"]) <= NARROW_RANGE:
+        return "Try adversarial training next: isorobust train --defense adversarial."
+    if not holds(summary["curve"][-1]):
+        return "For wide turns, try RotationInvariant next: isorobust train --defense invariant."
+    if any(attack["sigma"]["max"] for attack in summary["attacks"].values()):
+        return "Stretching still fools it: try AdversarialTrainer with MinimalStretch next."
+    return None
 
 
 def describe_range(limits: list[float]) -> str:
@@ -133,4 +155,11 @@ def as_text(summary: Summary) -> str:
             f"{name:<18}{fooled:>12}  {percent(success):<21}"
             f"{number(figures['passes_per_cloud'], '.1f'):>7}{number(figures['sigma']['mean']):>8}"
         )
+    if certified := summary["certified"]:
+        lines += [
+            "",
+            f"{'Certified radius':<18}"
+            + "".join(f"{degrees(p['radius']):>8}" for p in certified["curve"]),
+            f"{heading:<18}" + "".join(f"{p['rate']:>8.1%}" for p in certified["curve"]),
+        ]
     return "\n".join(lines)

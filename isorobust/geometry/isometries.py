@@ -31,3 +31,24 @@ def reflection_matrix(angles: Tensor) -> Tensor:
         axis=-1,
     )
     return ops.eye(3, dtype=normal.dtype) - 2 * normal[..., :, None] * normal[..., None, :]
+
+
+def noisy_rotation(noise: Tensor, sigma: float) -> Tensor:
+    """The rotation `(..., 3, 3)` of the quaternion 1 + `noise`·σ/2, from `(..., 4)` noise.
+
+    With standard normal noise and a small σ, it turns by about σ radians around each axis.
+    """
+    w, x, y, z = ops.unstack(noise * sigma / 2, 4, axis=-1)
+    w = w + 1
+    rows = (
+        (w * w + x * x - y * y - z * z, 2 * (x * y - w * z), 2 * (x * z + w * y)),
+        (2 * (x * y + w * z), w * w - x * x + y * y - z * z, 2 * (y * z - w * x)),
+        (2 * (x * z - w * y), 2 * (y * z + w * x), w * w - x * x - y * y + z * z),
+    )
+    length = w * w + x * x + y * y + z * z
+    return ops.stack([ops.stack(row, axis=-1) / length[..., None] for row in rows], axis=-2)
+
+
+def turn(points: Tensor, matrices: Tensor) -> Tensor:
+    """Each point of `(..., N, 3)` times its matrix `(..., 3, 3)`, with no coarse matrix product."""
+    return sum(points[..., i, None] * matrices[..., None, :, i] for i in range(3))

@@ -1,6 +1,8 @@
 """Keras networks. They use `keras.ops` alone, so they also run on the JAX back end."""
 
 from isorobust.models.dgcnn import DGCNN
+from isorobust.models.invariant import RotationInvariant
+from isorobust.models.momentnet import MomentNet
 from isorobust.models.pointnet import PointNet
 from isorobust.models.pointnet2 import PointNet2
 from isorobust.models.pretrained import ARCHITECTURES, PRETRAINED, load_pretrained
@@ -11,7 +13,9 @@ __all__ = [
     "DGCNN",
     "PRETRAINED",
     "RSCNN",
+    "MomentNet",
     "PointNet",
     "PointNet2",
+    "RotationInvariant",
     "load_pretrained",
 ]

@@ -20,12 +20,12 @@ FULL_SIZE = 1024
 LEAST_NEIGHBOURS = 8
 
 
-def scaled(count: int, clouds: Tensor, least: int = 1) -> Tensor:
+def scaled(count: Tensor, clouds: Tensor, least: int = 1) -> Tensor:
     """`count` for these clouds: in proportion, at least `least`, and at most all the points."""
     points = ops.shape(clouds)[1]
     # Python's own functions keep a known size known, as JAX needs.
     lower, higher = (min, max) if isinstance(points, int) else (ops.minimum, ops.maximum)
-    return lower(points, higher(min(least, count), count * lower(points, FULL_SIZE) // FULL_SIZE))
+    return lower(points, higher(lower(least, count), count * lower(points, FULL_SIZE) // FULL_SIZE))
 
 
 @keras.saving.register_keras_serializable("isorobust")

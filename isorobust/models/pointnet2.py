@@ -34,8 +34,11 @@ class PointNet2(LocalClassifier):
             The other arguments are those of `CloudClassifier`.
     """
 
+    multi_scale: bool
+
     def __init__(self, *args: Any, multi_scale: bool = False, **kwargs: Any) -> None:
-        vars(self)["multi_scale"] = multi_scale  # Keras takes no attribute before its `__init__`.
+        # Keras takes no attribute before its `__init__`, which builds the network.
+        object.__setattr__(self, "multi_scale", multi_scale)
         super().__init__(*args, **kwargs)
 
     @property

@@ -4,28 +4,32 @@ import functools
 from collections.abc import Callable
 from importlib import resources
 
+import keras
 import numpy as np
 
 from isorobust import storage
-from isorobust.models.classifier import CloudClassifier
 from isorobust.models.dgcnn import DGCNN
+from isorobust.models.invariant import RotationInvariant
+from isorobust.models.momentnet import MomentNet
 from isorobust.models.pointnet import PointNet
 from isorobust.models.pointnet2 import PointNet2
 from isorobust.models.rscnn import RSCNN
 
-ARCHITECTURES: dict[str, Callable[..., CloudClassifier]] = {
+ARCHITECTURES: dict[str, Callable[..., keras.Model]] = {
     "pointnet": PointNet,
     "pointnet2": PointNet2,
     "pointnet2_msg": functools.partial(PointNet2, multi_scale=True),
     "dgcnn": DGCNN,
     "rscnn": RSCNN,
+    "momentnet": MomentNet,
+    "invariant": lambda *about: RotationInvariant(MomentNet(*about), reflections=True),
 }
-PRETRAINED = ("pointnet", "pointnet2", "dgcnn", "rscnn")
+PRETRAINED = ("pointnet", "pointnet2", "dgcnn", "rscnn", "invariant")
 WEIGHTS = resources.files(__package__) / "weights"
 WEIGHTS_VERSION = 1
 
 
-def load_pretrained(name: str = "pointnet") -> CloudClassifier:
+def load_pretrained(name: str = "pointnet") -> keras.Model:
     """A new copy of a classifier trained on ModelNet40.
 
     It expects clouds that are centred, scaled to the unit sphere and z up, and has the attributes
@@ -37,7 +41,7 @@ def load_pretrained(name: str = "pointnet") -> CloudClassifier:
         return load_half_precision(path)
 
 
-def save_half_precision(model: CloudClassifier, architecture: str, path: storage.PathLike) -> None:
+def save_half_precision(model: keras.Model, architecture: str, path: storage.PathLike) -> None:
     """Writes a classifier in the format of the shipped weights, at half the size."""
     # Vectors stay whole: they take no room, and a variance can exceed half precision's range.
     weights = [w.astype(np.float16) if w.ndim > 1 else w for w in model.get_weights()]
@@ -48,7 +52,7 @@ def save_half_precision(model: CloudClassifier, architecture: str, path: storage
     )
 
 
-def load_half_precision(path: storage.PathLike) -> CloudClassifier:
+def load_half_precision(path: storage.PathLike) -> keras.Model:
     """Reads a file of `save_half_precision`."""
     arrays = storage.load_arrays(path, "weights", WEIGHTS_VERSION)
     names = arrays["class_names"].tolist()

@@ -14,7 +14,9 @@ from isorobust import cli
 from isorobust.cli.common import AngleParser
 from isorobust.data import built_in_shapes, write_shape
 from isorobust.evaluation import audit
-from isorobust.training import Recipe
+from isorobust.models import ARCHITECTURES, RotationInvariant
+from isorobust.models.layers import PointwiseBlock
+from isorobust.training import RECIPES, Recipe
 
 
 @pytest.fixture(autouse=True)
@@ -78,6 +80,32 @@ def test_train(capsys, tmp_path):
 
 
 @pytest.mark.parametrize(
+    "defense",
+    [
+        "rotation --p 0.5",
+        "smoothing",
+        "invariant --reflections",
+        "adversarial_cheap --max_angle .1",
+    ],
+)
+def test_train_with_a_defence(defense, monkeypatch):
+    def tiny(classes, *_):
+        pool = PointwiseBlock(8, pool=True)
+        return keras.Sequential([keras.Input((None, 3)), pool, keras.layers.Dense(classes)])
+
+    monkeypatch.setitem(ARCHITECTURES, "pointnet", tiny)
+    np.savez("d.npz", points=built_in_shapes(8, points=16).clouds, labels=np.arange(8) % 2)
+    assert cli.main(f"train --data d.npz --epochs 3 --defense {defense}".split()) == 0
+    model = keras.saving.load_model("model.keras")
+    assert isinstance(model, RotationInvariant) == defense.startswith("invariant")
+    assert np.any(model.trainable_weights[-1].numpy())
+
+
+def test_every_architecture_has_a_flag_and_a_recipe():
+    assert set(cli.train.ARCHITECTURES) == set(ARCHITECTURES) - {"invariant"} == set(RECIPES)
+
+
+@pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("attack", "Unknown command"),
@@ -88,6 +116,8 @@ def test_train(capsys, tmp_path):
         ("audit --model absent.keras", "No model at absent.keras"),
         ("audit --model tests.victims:extents --data absent.npz", "no file or folder absent.npz"),
         ("train", "--data"),
+        ("train --data d.npz --p 0.2", "--p needs --defense rotation"),
+        ("audit --model pointnet --model pointnet", "twice"),
         ("train --data d.npz --out m.h5", ".keras"),
     ],
 )
@@ -126,6 +156,7 @@ def test_flags_default_to_what_the_library_does():
     for name, command in cli.COMMANDS.items():
         command.define_flags(values := flags.FlagValues())
         shared = [key for key in values if library[name].get(key) is not None]
-        assert len(shared) > 5
+        shared = [key for key in shared if values[key].default is not None]  # Left to the recipe.
+        assert len(shared) >= 3
         for key in shared:
             assert np.all(np.asarray(values[key].default) == library[name][key]), key

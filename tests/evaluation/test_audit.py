@@ -8,6 +8,7 @@ from scipy import stats
 
 from isorobust.attacks import CTRI
 from isorobust.data import Dataset, read_shape
+from isorobust.defenses import RotationSmoothing
 from isorobust.evaluation import audit, statistics
 from tests import victims
 
@@ -49,7 +50,9 @@ def test_the_files_bear_out_the_figures(audited, model, data):
 def test_the_page_is_self_contained_and_keeps_text_as_text(audited):
     report, out = audited
     page = (out / "report.html").read_text(encoding="utf-8")
-    assert f"<body>\n<h1>{report.verdict}</h1>" in page
+    finding, advice = report.summary["finding"], report.summary["advice"]
+    assert f"<h1>{finding}</h1>\n<p><b>{advice}</b></p>" in page
+    assert report.verdict.endswith("--defense adversarial.")
     assert report.verdict.startswith(
         "A turn of at most 22.5° about each axis lowers accuracy from 95.0%"
     )
@@ -118,7 +121,8 @@ def test_yaw_only_without_labels_gradients_or_equal_sizes(tmp_path):
     x = [cloud[: 40 + index % 2] for index, cloud in enumerate(victims.boxes(6))]
     report = audit(victims.extents, x, out=tmp_path, max_angle=(0, 0, np.pi), verbose=False)
     assert (
-        report.verdict == "A turn of at most 180° about z changes the prediction for 4 of 6 clouds."
+        report.summary["finding"]
+        == "A turn of at most 180° about z changes the prediction for 4 of 6 clouds."
     )
     assert "CTRI and MinimalStretch did not run" in str(report)
     assert np.load(tmp_path / "adversarial" / "TSI.npz")["sizes"].tolist() == [40, 41] * 3
@@ -176,3 +180,16 @@ def test_intervals_leave_the_stated_tail_on_each_side():
 def test_sigma_statistics():
     found = statistics.sigma_statistics(np.array([0, 0, 1.0, 3.0]))
     assert list(found.values()) == [3, 1, 1.5, 2, 1]
+
+
+def test_certified_accuracy_and_the_advice_for_wide_turns(data, tmp_path):
+    options = {"certify": 0.1, "certify_clouds": 0, "certify_samples": 200, "verbose": False}
+    report = audit(victims.extents, data, max_angle=0.02, attacks=[], out=tmp_path, **options)
+    assert report.verdict.endswith("--defense invariant.")
+    prediction, radius = RotationSmoothing(victims.extents, 0.1, samples=200).certify(data.clouds)
+    curve = report.summary["certified"]["curve"]
+    for point in curve:
+        assert point["count"] == np.sum((prediction == data.labels) & (radius >= point["radius"]))
+    assert curve[0]["count"] == 19
+    assert "Certified radius" in str(report)
+    assert "Certified accuracy" in (tmp_path / "report.html").read_text("utf-8")

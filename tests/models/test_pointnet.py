@@ -7,7 +7,7 @@ import pytest
 
 from isorobust.data import built_in_shapes, catalog, load_dataset
 from isorobust.estimators import Estimator
-from isorobust.models import PointNet, load_pretrained
+from isorobust.models import PRETRAINED, PointNet, load_pretrained
 from isorobust.models.pretrained import load_half_precision, save_half_precision
 
 
@@ -44,7 +44,12 @@ def test_t_nets_start_as_the_identity_and_the_feature_one_is_penalised(x):
 
 def test_reloads_and_trains_in_a_new_process_on_jax_without_tensorflow(pointnet, x, tmp_path):
     pointnet.save(tmp_path / "model.keras")
-    np.savez(tmp_path / "expected.npz", x=x, logits=pointnet(x))
+    others = {}
+    for name in PRETRAINED[1:]:
+        model = load_pretrained(name)
+        model.save(tmp_path / f"{name}.keras")
+        others[name] = model(x[:2])
+    np.savez(tmp_path / "expected.npz", x=x, logits=pointnet(x), **others)
     program = """
 import sys
 sys.modules["tensorflow"] = None
@@ -56,6 +61,9 @@ assert model.class_names[0] == "airplane"
 recipe = Recipe(epochs=6, turn_axis="z", learning_rate=1e-4)
 history = train(model, expected["x"], np.arange(10) % 3, recipe, verbose=False)
 assert history[-1]["loss"] < history[0]["loss"]
+for name in "pointnet2", "dgcnn", "rscnn", "invariant":
+    model = keras.saving.load_model(f"{name}.keras")
+    np.testing.assert_allclose(model.predict(expected["x"][:2]), expected[name], atol=0.02)
 """
     environment = os.environ | {"KERAS_BACKEND": "jax"}
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)

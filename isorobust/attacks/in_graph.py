@@ -1,0 +1,78 @@
+"""The driver for training: an attack's searches as loops inside the caller's graph."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from keras import ops
+
+from isorobust.attacks.base import Attack
+from isorobust.attacks.runner import Runner
+from isorobust.attacks.search import State, initial_state, select
+
+
+class InGraph:
+    """Attacks one batch, with no refilling and no second check.
+
+    What cannot compile stays on the host: call `start` before the graph and `observe` after it.
+
+    Args:
+        attack: An untargeted attack.
+        sample: Clouds `(B, N, D)` like those to come.
+    """
+
+    def __init__(self, attack: Attack, sample: np.ndarray) -> None:
+        attack._check_settings()
+        attack._prepare(sample)
+        self.attack = attack
+        self.runners: list[Runner] = attack._runners[1]
+        self.compiles = attack._victim.in_graph
+
+    def start(self, labels: np.ndarray) -> tuple[State, list[State]]:
+        """The first state, and each search's random draws `(B, steps, ...)`."""
+        draws = []
+        for search in (runner.search for runner in self.runners):
+            steps = search.host_steps
+            drawn = search.draw({"step": np.zeros(steps * len(labels))})
+            draws.append({k: v.reshape(len(labels), steps, *v.shape[1:]) for k, v in drawn.items()})
+        return initial_state(labels, False) | self.attack._unperturbed(len(labels)), draws
+
+    def __call__(
+        self, clouds: tf.Tensor, state: State, draws: list[State]
+    ) -> tuple[tf.Tensor, State, list[State]]:
+        """The best attempts, the last state, and what `observe` takes."""
+        originals, histories = tf.cast(clouds, tf.float64), []
+        found = self.attack._victim.neighbourhoods(clouds)
+        for runner, drawn in zip(self.runners, draws, strict=True):
+            state = state | {"step": tf.zeros_like(state["step"])}
+            state |= runner.search.start(state)
+            inputs = [originals, *(found if runner.search.is_isometry else [])]
+            state, history = _search(runner, state, inputs, drawn)
+            histories.append(history)
+        return tf.cast(self.attack._perturb(originals, state), clouds.dtype), state, histories
+
+    def observe(self, histories: list[State]) -> None:
+        """Lets searches that learn see every step."""
+        for runner, history in zip(self.runners, histories, strict=True):
+            runner.search.observe({k: np.concatenate(v.numpy()) for k, v in history.items()})
+
+
+def _search(runner: Runner, state: State, inputs: list[Any], drawn: State) -> tuple[State, State]:
+    """One search's last state and, if it draws on the host, all of its states."""
+    search = runner.search
+
+    def step(state: State, drawn: State) -> State:
+        stepped, _ = runner.step(state | drawn, inputs)
+        # The batch pays for the pass anyway, and among isometries it may find a worse one.
+        idle = search.done(state) & (not search.is_isometry)
+        return {
+            name: tf.ensure_shape(select(idle, value, stepped[name]), value.shape)
+            for name, value in state.items()
+        }
+
+    if drawn:
+        by_step = {name: ops.swapaxes(v, 0, 1) for name, v in drawn.items()}
+        history = tf.scan(step, by_step, state)
+        return {name: values[-1] for name, values in history.items()}, history
+    busy = lambda state: ~tf.reduce_all(search.done(state))  # noqa: E731
+    return tf.while_loop(busy, lambda state: [step(state, {})], [state])[0], {}

@@ -1,0 +1,151 @@
+"""Defences that drop points before the model sees them."""
+
+import dataclasses
+import sys
+from typing import Any, TypeVar
+
+import keras
+import numpy as np
+from keras import ops
+
+from isorobust.attacks import Result, inputs
+from isorobust.estimators import Estimator
+from isorobust.geometry import neighbours
+from isorobust.geometry.batches import pick, scatter
+
+Tensor = Any
+ResultT = TypeVar("ResultT", bound=Result)
+
+
+class InputFilter(keras.Layer):
+    """A Keras layer, a `preprocess` for `Estimator`, and a preprocessing defence for ART.
+
+    `filter(x)` returns the clouds, and `filter(x, y)` returns `(clouds, y)` in NumPy, as in ART.
+    An attack on a model that holds a filter sees it. For one that does not, see `judge`.
+    """
+
+    filters_input = is_fitted = True
+
+    def __init__(self, apply_fit: bool = False, apply_predict: bool = True, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.apply_fit = apply_fit
+        self.apply_predict = apply_predict
+        if art := sys.modules.get("art.defences.preprocessor.preprocessor"):
+            art.Preprocessor.register(InputFilter)  # Its estimators check the type.
+
+    def kept(self, clouds: Tensor) -> Tensor:
+        """The indices `(B, M)` of the points that go on."""
+        raise NotImplementedError
+
+    def call(self, clouds: Tensor) -> Tensor:
+        return pick(clouds, self.kept(clouds))
+
+    def __call__(self, clouds: Any, *labels: Any, **kwargs: Any) -> Any:
+        if labels or "y" in kwargs:
+            kept = np.asarray(self.kept(ops.convert_to_tensor(clouds, "float32")))
+            # ART's gradients need the input's shape, so kept points repeat to fill it.
+            self._last = kept[:, np.arange(clouds.shape[1]) % kept.shape[1]]
+            filtered = np.take_along_axis(np.asarray(clouds), self._last[..., None], axis=1)
+            return filtered, labels[0] if labels else kwargs["y"]
+        if inputs.is_torch(clouds):
+            kept = self.kept(ops.convert_to_tensor(clouds.detach().cpu().numpy(), "float32"))
+            rows = np.arange(len(clouds))[:, None]
+            return clouds[rows, np.array(kept, np.int64)]
+        return super().__call__(clouds, **kwargs)
+
+    def estimate_gradient(self, x: np.ndarray, grad: np.ndarray) -> np.ndarray:
+        """ART's backward pass, after its call on `x`. A dropped point gets no gradient."""
+        by_class = np.reshape(grad, (len(x), -1, *grad.shape[-2:]))
+        parts = [scatter(part, self._last, x.shape[1]) for part in by_class.swapaxes(0, 1)]
+        return np.stack(parts, axis=1).reshape(*grad.shape[:-2], *x.shape[1:])
+
+    def judge(self, result: ResultT, model: Any, x: Any) -> ResultT:
+        """What is left of an attack on the bare `model` once this filter is put in front of it.
+
+        `x` are the clean clouds. Those that the filtered model gets wrong count as not attacked.
+        """
+        defended = Estimator(model, preprocess=self)
+        clean, prediction = (defended.predict(inputs.as_clouds(v)) for v in (x, result.x_adv))
+        targeted = result.attacked & (result.clean_prediction != result.label)
+        attacked = result.attacked & ((clean == result.label) != targeted)
+        return dataclasses.replace(
+            result,
+            attacked=attacked,
+            success=attacked & ((prediction == result.label) == targeted),
+            clean_prediction=clean,
+            prediction=prediction,
+            saw_defense=False,
+        )
+
+    def get_config(self) -> dict[str, Any]:
+        names = ("apply_fit", "apply_predict")
+        return super().get_config() | {name: getattr(self, name) for name in names}
+
+
+@keras.saving.register_keras_serializable("isorobust")
+class SOR(InputFilter):
+    """Statistical outlier removal (Zhou et al., ICCV 2019), with IF-Defense's defaults.
+
+    A point goes if its mean squared distance to its `k` nearest others is more than `alpha`
+    standard deviations above the cloud's mean. A batch must keep its shape, so kept points repeat
+    in the places of those that go.
+    """
+
+    def __init__(self, k: int = 2, alpha: float = 1.1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if k < 1 or not alpha >= 0:
+            raise ValueError(f"SOR needs k ≥ 1 and alpha ≥ 0, not {k!r} and {alpha!r}.")
+        self.k = k
+        self.alpha = alpha
+
+    def mask(self, clouds: Tensor) -> Tensor:
+        """Which points stay, `(B, N)`."""
+        points = ops.stop_gradient(ops.convert_to_tensor(clouds, "float32")[..., :3])
+        if points.shape[1] is not None and points.shape[1] <= self.k:
+            raise ValueError(f"SOR needs more than k={self.k} points, and got {points.shape[1]}.")
+        around = pick(points, neighbours.nearest(points, points, self.k + 1))
+        spacing = ops.sum(ops.square(around - points[:, :, None]), axis=(2, 3))
+        mean, spread = (f(spacing, axis=1, keepdims=True) for f in (ops.mean, ops.std))
+        # Where all spacings are equal, rounding must not drop any point.
+        return spacing <= 1.00001 * mean + self.alpha * spread
+
+    def kept(self, clouds: Tensor) -> Tensor:
+        stays = ops.cast(self.mask(clouds), "int32")
+        places = ops.arange(ops.shape(stays)[1], dtype="int32")[None]
+        repeats = ops.cumsum(1 - stays, axis=1) % ops.sum(stays, axis=1, keepdims=True)
+        stand_ins = ops.take_along_axis(ops.argsort(-stays, axis=1), repeats, axis=1)
+        return ops.where(stays > 0, places, stand_ins)
+
+    def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
+        return input_shape
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"k": self.k, "alpha": self.alpha}
+
+
+@keras.saving.register_keras_serializable("isorobust")
+class SRS(InputFilter):
+    """Simple random sampling: drops `drop` points of each cloud, anew on every call."""
+
+    def __init__(self, drop: int = 500, seed: int | None = 0, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        if drop < 0:
+            raise ValueError(f"drop must be at least 0, not {drop!r}.")
+        self.drop = drop
+        self.seed = seed
+        self.generator = keras.random.SeedGenerator(seed)
+
+    def kept(self, clouds: Tensor) -> Tensor:
+        self.compute_output_shape(clouds.shape)
+        batch, points, _ = ops.shape(clouds)
+        lots = keras.random.uniform((batch, points), seed=self.generator)
+        return ops.top_k(lots, points - self.drop, sorted=False)[1]
+
+    def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
+        batch, points, columns = input_shape
+        if points is not None and points <= self.drop:
+            raise ValueError(f"SRS cannot drop {self.drop} of {points} points: lower `drop`.")
+        return batch, points and points - self.drop, columns
+
+    def get_config(self) -> dict[str, Any]:
+        return super().get_config() | {"drop": self.drop, "seed": self.seed}

@@ -1,0 +1,122 @@
+"""Randomised smoothing over rotations (after Cohen, Rosenfeld and Kolter, ICML 2019)."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import stats
+from tqdm.auto import tqdm
+
+from isorobust import storage
+from isorobust.attacks import inputs, settings
+from isorobust.attacks.isometry import apply_matrices
+from isorobust.estimators.estimator import as_estimator
+from isorobust.geometry.isometries import noisy_rotation, rotation_matrix
+from isorobust.geometry.sampling import AXES
+
+ABSTAIN = -1
+
+
+@dataclasses.dataclass(eq=False)
+class RotationSmoothing:
+    """The class that a model gives most often under random rotations, and how far that must hold.
+
+    A radius r covers every rotation about the cloud's centroid by an angle below r: about `axis`
+    if one is given, and otherwise about any axis. docs/defences.md derives both bounds.
+
+    Args:
+        estimator: Anything that an attack accepts. Its labels are all that is used.
+        sigma: The size of the random rotations, in radians.
+        axis: `"x"`, `"y"` or `"z"` to turn, and so to certify, about that axis alone.
+        samples: Votes for a prediction or a bound.
+        selection_samples: Further votes, by which `certify` picks the class to bound.
+        alpha: The chance that a prediction or a certificate is wrong.
+        normals: Whether columns 3 to 5 are normals.
+        batch_size: Votes at a time.
+        seed: One seed gives one result for a cloud, wherever it stands among the others.
+        verbose: Whether a long call shows a progress bar.
+
+    >>> def upright(x):
+    ...     return (x[:, 0, 2] > 0).astype(int)
+    >>> pole = np.array([[(0, 0, 1.0), (0, 0, -1.0)]])
+    >>> prediction, radius = RotationSmoothing(upright, sigma=0.2).certify(pole)
+    >>> prediction, radius.round(2)
+    (array([1]), array([0.49]))
+    """
+
+    estimator: Any
+    sigma: float = settings.amount(0.2, zero_allowed=False)
+    _: dataclasses.KW_ONLY
+    axis: str | None = None
+    samples: int = settings.count(1000, least=1)
+    selection_samples: int = settings.count(64, least=1)
+    alpha: float = settings.amount(0.001, zero_allowed=False, below=1)
+    normals: bool = settings.flag(False)
+    batch_size: int = settings.count(32, least=1)
+    seed: int = settings.count(0, least=0)
+    verbose: bool = settings.flag(True)
+
+    def __post_init__(self) -> None:
+        settings.check(self)
+        if self.axis not in (None, *AXES):
+            raise ValueError(f"axis must be None, 'x', 'y' or 'z', not {self.axis!r}.")
+        self._victim = as_estimator(self.estimator)
+
+    def predict(self, x: Any) -> np.ndarray:
+        """Classes `(B,)`, or −1 where the vote is too close to call."""
+        predictions = []
+        for cloud, rng in self._each(x):
+            votes = self._votes(cloud, self.samples, rng)
+            second, first = np.sort(votes)[-2:].tolist()
+            is_clear = stats.binomtest(first, first + second).pvalue <= self.alpha
+            predictions.append(votes.argmax() if is_clear else ABSTAIN)
+        return np.array(predictions, np.int64)
+
+    def certify(self, x: Any, n: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Classes `(B,)` and radii `(B,)` in radians, as in ART. An abstention is −1 and 0.
+
+        `n` stands in for `samples`.
+        """
+        samples = self.samples if n is None else dataclasses.replace(self, samples=n).samples
+        predictions, radii = [], []
+        for cloud, rng in self._each(x):
+            favourite = self._votes(cloud, self.selection_samples, rng).argmax()
+            votes = self._votes(cloud, samples, rng)
+            radius = self.radius(votes[favourite : favourite + 1].sum(), samples)
+            predictions.append(favourite if radius > 0 else ABSTAIN)
+            radii.append(max(radius, 0.0))
+        return np.array(predictions, np.int64), np.array(radii)
+
+    def radius(self, votes: int, samples: int) -> float:
+        """What so many votes for a class certify. It is positive only if they certify anything."""
+        # The one-sided Clopper-Pearson bound on the class's share.
+        share = stats.beta.ppf(self.alpha, votes, samples - votes + 1) if votes else 0.0
+        distance = self.sigma * stats.norm.ppf(share)
+        if self.axis is None:
+            # Turning by θ moves the noise's centre, a unit quaternion, by 2·sin(θ/4).
+            distance = 4 * np.arcsin(np.clip(distance / 4, -1, 1))
+        return float(min(distance, np.pi))
+
+    def _each(self, x: Any) -> Iterator[tuple[np.ndarray, np.random.Generator]]:
+        if self.estimator not in (self._victim, self._victim.fn):
+            self.__post_init__()
+        settings.check(self)
+        clouds = inputs.as_clouds(x)
+        for cloud in tqdm(clouds, "Smoothing", unit="cloud", delay=2, disable=not self.verbose):
+            if self.normals and cloud.shape[1] < 6:
+                raise ValueError(f"normals=True needs 6 columns, but clouds have {cloud.shape[1]}.")
+            yield cloud, np.random.default_rng([self.seed, int(storage.fingerprint([cloud]), 16)])
+
+    def _votes(self, cloud: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+        """How often each class is predicted."""
+        if self.axis is None:
+            turns = noisy_rotation(rng.standard_normal((count, 4)), self.sigma).numpy()
+        else:
+            angles = np.outer(rng.normal(0, self.sigma, count), np.eye(3)[AXES.index(self.axis)])
+            turns = rotation_matrix(angles).numpy()
+        classes = []
+        for batch in np.split(turns, range(self.batch_size, count, self.batch_size)):
+            turned = apply_matrices(np.tile(cloud, (len(batch), 1, 1)), batch, self.normals)
+            classes.append(self._victim.predict(turned, self.batch_size))
+        return np.bincount(np.concatenate(classes), minlength=2)

@@ -1,0 +1,231 @@
+"""Adversarial training, with the attack inside the compiled train step."""
+
+import functools
+import math
+import numbers
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from isorobust import storage
+from isorobust.attacks import inputs
+from isorobust.attacks.base import Attack
+from isorobust.attacks.in_graph import InGraph
+from isorobust.attacks.isometry import IsometryAttack
+from isorobust.defenses import checkpoint
+from isorobust.defenses.batches import Batches
+from isorobust.defenses.pool import MatrixPool
+from isorobust.defenses.steps import TrainStep
+from isorobust.estimators import Estimator
+from isorobust.geometry.linear import transform
+
+# The cheap mode attacks one batch in this many.
+CHEAP_PERIOD = 12
+
+
+class AdversarialTrainer:
+    """Trains a Keras model in place on batches that are partly adversarial, as ART's does.
+
+    Args:
+        model: It trains with its own optimizer, loss and metrics. One that was never compiled
+            gets Adam and cross-entropy.
+        attacks: One untargeted attack or several, which take turns by batch. An attack on `model`
+            sees its current weights, in inference mode.
+        ratio: The share of each batch that is replaced.
+        cheap: Attack one batch in twelve, and give the others the matrices that were recently
+            worst for their classes. For the isometry attacks.
+        augmentation: Keras layers that act on each batch before the attack does.
+        seed: For the order, and for which clouds are replaced.
+    """
+
+    def __init__(
+        self,
+        model: keras.Model,
+        attacks: Attack | Sequence[Attack],
+        ratio: float = 0.5,
+        *,
+        cheap: bool = False,
+        augmentation: Sequence[keras.Layer] = (),
+        seed: int = 0,
+    ) -> None:
+        attacks = list(attacks) if isinstance(attacks, Sequence) else [attacks]
+        if not isinstance(model, keras.Model):
+            raise TypeError(f"Only a Keras model can be trained, not a {type(model).__name__}.")
+        if not attacks or not all(isinstance(attack, Attack) for attack in attacks):
+            raise TypeError("attacks must be an attack of isorobust.attacks, or a list of them.")
+        if any(attack.targeted for attack in attacks):
+            raise ValueError("Training needs untargeted attacks.")
+        if cheap and not all(isinstance(attack, IsometryAttack) for attack in attacks):
+            raise ValueError("The cheap mode reuses matrices, so it takes only isometry attacks.")
+        if not 0 < ratio <= 1:
+            raise ValueError(f"ratio must be above 0 and at most 1, not {ratio!r}.")
+        self.model = model
+        self.attacks = attacks
+        self.ratio = ratio
+        self.cheap = cheap
+        self.augmentation = augmentation
+        self.seed = seed
+        self.pool = MatrixPool()
+        self._drivers: tuple[Any, list[tuple[InGraph, TrainStep]]] = (None, [])
+
+    def fit(
+        self,
+        x: Any,
+        y: Any = None,
+        batch_size: int = 32,
+        nb_epochs: int = 20,
+        *,
+        validation_data: Any = None,
+        callbacks: Sequence[keras.callbacks.Callback] = (),
+        checkpoints: storage.PathLike | None = None,
+        verbose: bool = True,
+    ) -> keras.callbacks.History:
+        """Returns Keras' history of the epochs that this call ran.
+
+        It holds the model's metrics on the mixed batches, and `robust_accuracy` on the attacked
+        clouds. With validation data it also holds the metrics on those clean clouds, as `val_*`,
+        and `val_robust_accuracy`: the share that every attack fails on.
+
+        Args:
+            x: Clouds, or a `tf.data.Dataset` of `(clouds, labels)`.
+            y: Class indices or one-hot rows.
+            batch_size: Unless the dataset is batched already.
+            nb_epochs: In all, counting those in the checkpoint.
+            validation_data: A pair `(x, y)`, or a dataset.
+            callbacks: They get `model`, so that a `ModelCheckpoint` saves that.
+            checkpoints: A folder that holds the last finished epoch. The same call resumes from it.
+            verbose: Whether to show progress.
+        """
+        for name, value in ("batch_size", batch_size), ("nb_epochs", nb_epochs):
+            if not isinstance(value, numbers.Integral) or value < 1:
+                raise ValueError(f"{name} must be a whole number from 1, not {value!r}.")
+        batches, held_out = Batches(x, y, batch_size), None
+        if isinstance(validation_data, tuple | list):
+            held_out = Batches(validation_data[0], validation_data[1], batch_size)
+        elif validation_data is not None:
+            held_out = Batches(validation_data, None, batch_size)
+        self._prepare(next(batches.epoch(np.random.default_rng(0)))[0])
+        for part in filter(None, (batches, held_out)):
+            part.check_labels(self._num_classes)
+        path = None
+        if checkpoints is not None:
+            data = {"data": batches.fingerprint(), "batch_size": int(batch_size)}
+            path = checkpoint.claim(Path(checkpoints), self, data)
+        first = checkpoint.restore(path, self) if path and path.exists() else 0
+
+        about = {"verbose": int(verbose), "epochs": nb_epochs, "steps": batches.count}
+        hooks = keras.callbacks.CallbackList(callbacks, True, verbose, self.model, **about)
+        self.model.stop_training = False
+        hooks.on_train_begin()
+        logs: dict[str, float] = {}
+        for epoch in range(first, nb_epochs):
+            hooks.on_epoch_begin(epoch)
+            logs = self._epoch(batches, epoch, hooks)
+            if held_out:
+                logs |= self._validate(held_out)
+            hooks.on_epoch_end(epoch, logs)
+            if path:
+                checkpoint.save(path, self, epoch + 1)
+            if self.model.stop_training:
+                break
+        hooks.on_train_end(logs)
+        return self.model.history
+
+    def train_on_batch(self, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
+        """One step, for a loop of your own. Returns the batch's metrics."""
+        self._prepare(x)
+        self.model.reset_metrics()
+        return self._step(x, y)[0]
+
+    def _epoch(self, batches: Batches, epoch: int, hooks: Any) -> dict[str, float]:
+        self.model.reset_metrics()
+        logs: dict[str, float] = {}
+        standing = attacked = 0
+        for index, batch in enumerate(batches.epoch(np.random.default_rng([self.seed, epoch]))):
+            hooks.on_train_batch_begin(index)
+            logs, fooled = self._step(*batch)
+            standing, attacked = standing + int(np.sum(~fooled)), attacked + len(fooled)
+            logs["robust_accuracy"] = standing / attacked if attacked else math.nan
+            hooks.on_train_batch_end(index, logs)
+            if self.model.stop_training:
+                break
+        return logs
+
+    def _step(self, x: Any, y: Any) -> tuple[dict[str, float], np.ndarray]:
+        """The running metrics, and which of the attacked clouds were fooled."""
+        iteration = int(self.model.optimizer.iterations)
+        rng = np.random.default_rng([self.seed, iteration, 1])
+        order, count = rng.permutation(len(x)), math.ceil(self.ratio * len(x))
+        labels = inputs.as_labels(y, len(x), self._num_classes)
+        batch = (
+            np.asarray(inputs.as_clouds(x), np.float32)[order],
+            self._targets(y, labels)[order],
+            count,
+        )
+        labels = labels[order]
+
+        turn, wait = divmod(iteration, CHEAP_PERIOD if self.cheap else 1)
+        if wait and len(self.pool.labels):
+            (logs,) = self._reuse(*batch, self.pool.draw(labels[:count], rng))
+            return _floats(logs), np.zeros(0, bool)
+        driver, step = self._drivers[1][turn % len(self.attacks)]
+        logs, state, histories = step(*batch, *driver.start(labels[:count]))
+        driver.observe(histories)
+        if self.cheap:
+            self.pool.add(labels[:count], state["matrix"].numpy())
+        return _floats(logs), state["found"].numpy()
+
+    def _targets(self, y: Any, labels: np.ndarray) -> np.ndarray:
+        """The labels as a stock cross-entropy takes them. Any other loss gets them as given."""
+        loss = self.model.loss
+        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+        if "sparse" in name.lower():
+            return labels
+        if "categorical" in name.lower():
+            return keras.utils.to_categorical(labels, self._num_classes).astype(np.float32)
+        return np.asarray(y)
+
+    def _validate(self, batches: Batches) -> dict[str, float]:
+        sums: dict[str, float] = {}
+        total = 0
+        for x, y in batches.epoch(np.random.default_rng(0)):
+            labels = inputs.as_labels(y, len(x), self._num_classes)
+            logs = self.model.test_on_batch(x, self._targets(y, labels), return_dict=True)
+            stands = self._judge.predict(x) == labels
+            for attack in self.attacks:
+                attempts = attack.generate(x[stands], labels[stands])
+                stands[stands] = self._judge.predict(attempts) == labels[stands]
+            for name, value in (logs | {"robust_accuracy": stands.mean()}).items():
+                sums[f"val_{name}"] = sums.get(f"val_{name}", 0.0) + len(x) * float(value)
+            total += len(x)
+        return {name: value / total for name, value in sums.items()}
+
+    def _prepare(self, clouds: np.ndarray) -> None:
+        """Builds the steps, which last until an attack's settings change."""
+        if (key := list(map(repr, self.attacks))) == self._drivers[0]:
+            return
+        model, sample = self.model, np.asarray(clouds[:2], np.float32)
+        self._judge = Estimator(model)
+        behaviour = self._judge.prepare(sample)
+        self._num_classes = behaviour.num_classes
+        if not model.compiled:
+            loss = keras.losses.SparseCategoricalCrossentropy(behaviour.outputs == "logits")
+            model.compile(keras.optimizers.Adam(), loss, metrics=["accuracy"])
+        if not model.optimizer.built:
+            model.optimizer.build(model.trainable_variables)
+        step = functools.partial(TrainStep, model, self.augmentation)
+        drivers = [InGraph(attack, sample) for attack in self.attacks]
+        self._drivers = key, [(driver, step(driver, driver.compiles)) for driver in drivers]
+        self._reuse = step(self._apply, True)
+
+    def _apply(self, clouds: tf.Tensor, matrices: tf.Tensor) -> tuple[tf.Tensor]:
+        normals = any(getattr(attack, "normals", False) for attack in self.attacks)
+        return (tf.cast(transform(tf.cast(clouds, tf.float64), matrices, normals), tf.float32),)
+
+
+def _floats(logs: dict[str, Any]) -> dict[str, float]:
+    return {name: float(value) for name, value in logs.items()}

@@ -1,0 +1,154 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from keras import layers
+
+from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation
+from isorobust.attacks.in_graph import InGraph
+from isorobust.defenses import AdversarialTrainer
+from isorobust.defenses.pool import PER_CLASS, MatrixPool
+from tests import victims
+
+YAW = {"max_angle": (0, 0, np.pi / 2), "max_samples": 4, "max_iter": 1, "verbose": False}
+
+
+def poles(count, seed=0):
+    """Class 0 is a long pole along x, and class 1 a short one along y. Yaw swaps the easy cue."""
+    rng = np.random.default_rng(seed)
+    y = np.arange(count) % 2
+    axes = np.array([(1, 0, 0), (0, 0.7, 0)])[y]
+    x = np.linspace(-1, 1, 8)[:, None] * axes[:, None] + rng.normal(0, 0.01, (count, 8, 3))
+    return x.astype("float32"), y
+
+
+def fresh(loss=None):
+    keras.utils.set_random_seed(0)
+    hidden = [layers.Dense(32), layers.BatchNormalization(momentum=0.5), layers.ReLU()]
+    head = [layers.GlobalMaxPooling1D(), layers.Dense(2)]
+    model = keras.Sequential([keras.Input((None, 3)), *hidden, *head])
+    loss = loss or keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(keras.optimizers.Adam(0.03), loss, metrics=["accuracy"])
+    return model
+
+
+def robust_accuracy(model, x, y):
+    return np.mean(WorstCaseRotation(model, max_angle=YAW["max_angle"]).run(x, y).prediction == y)
+
+
+@pytest.mark.parametrize("cheap", [False, True])
+def test_it_hardens_the_model_with_one_trace(cheap):
+    (x, y), test = poles(96), poles(20, seed=1)
+    model = fresh()
+    model.fit(x, y, batch_size=16, epochs=4, verbose=0)
+    assert robust_accuracy(model, *test) <= 0.5
+    trainer = AdversarialTrainer(model, WorstCaseRotation(model, **YAW), cheap=cheap)
+    traces, train_step = [], model.train_step
+    model.train_step = lambda data: traces.append(1) or train_step(data)
+    history = trainer.fit(x, y, 16, 40, verbose=False).history
+    assert len(traces) == 1 + cheap
+    assert all(step.compiled for _, step in trainer._drivers[1])
+    assert history["robust_accuracy"][0] < 0.7
+    assert robust_accuracy(model, *test) >= 0.9
+
+
+def test_a_step_is_keras_own_on_the_attack_s_result():
+    """So the attack's passes leave no trace in the batch statistics."""
+    x, y = poles(6)
+    model, twin = fresh(), fresh()
+    settings = {"max_angle": 0.3, "max_samples": 1, "max_iter": 0}  # One known rotation.
+    AdversarialTrainer(model, WorstCaseRotation(model, **settings), ratio=1).train_on_batch(x, y)
+    twin.train_on_batch(WorstCaseRotation(twin, **settings).generate(x), y)
+    for found, expected in list(zip(model.get_weights(), twin.get_weights(), strict=True))[4:]:
+        np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(CTRI, {"max_samples": 2, "max_iter": 60, "step_size": 0.02}), (MinimalStretch, {})],
+)
+def test_the_in_graph_driver_compiles_and_fools(kind, settings, estimator, model, x, y):
+    driver = InGraph(kind(estimator, max_angle=0.05, **settings), x)
+    graph = tf.function(driver, jit_compile=True, autograph=False)
+    x_adv, state, _ = graph(tf.constant(x), *driver.start(y))
+    assert state["found"].numpy().all()
+    assert (victims.classify(model, x_adv) != y).all()
+
+
+class Interrupt(keras.callbacks.Callback):
+    def on_epoch_begin(self, epoch, logs=None):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+
+def test_resumes_to_the_same_weights_and_posterior(tmp_path):
+    x, y = poles(24)
+
+    def run(folder, x=x, **options):
+        model = fresh()
+        attack = TSI(model, max_angle=1.0, max_samples=3)
+        history = AdversarialTrainer(model, [attack]).fit(
+            x, y, 8, 3, checkpoints=tmp_path / folder, verbose=False, **options
+        )
+        return model.get_weights(), attack.posterior, history.epoch
+
+    weights, posterior, _ = run("whole")
+    assert posterior.attempts == 3 * 3 * 4 * 3
+    with pytest.raises(KeyboardInterrupt):
+        run("broken", callbacks=[Interrupt()])
+    resumed, belief, epochs = run("broken")
+    assert epochs == [2]
+    np.testing.assert_array_equal(belief.alpha, posterior.alpha)
+    for found, expected in zip(resumed, weights, strict=True):
+        np.testing.assert_allclose(found, expected, atol=1e-6)
+    with pytest.raises(FileExistsError, match="data"):
+        run("broken", x=2 * x)
+
+
+def test_datasets_callbacks_validation_and_turns(tmp_path):
+    x, y = poles(20)
+    model = fresh(keras.losses.CategoricalCrossentropy(from_logits=True))
+    data = tf.data.Dataset.from_tensor_slices((x, y))
+    attacks = [WorstCaseRotation(model, **YAW), TSI(model, max_samples=2, max_angle=0.01)]
+    stop = keras.callbacks.EarlyStopping("val_accuracy", min_delta=2, restore_best_weights=False)
+    save = keras.callbacks.ModelCheckpoint(tmp_path / "last.keras")
+    history = AdversarialTrainer(model, attacks).fit(
+        data, batch_size=10, validation_data=data.batch(20), callbacks=[stop, save]
+    )
+    assert history.epoch == [0, 1]
+    assert attacks[1].posterior.attempts >= 2 * 5 * 2
+    clean = np.mean(victims.classify(keras.saving.load_model(tmp_path / "last.keras"), x) == y)
+    assert history.history["val_accuracy"][-1] == pytest.approx(clean)
+    robust = np.mean(attacks[0].run(x, y).prediction == y)
+    assert history.history["val_robust_accuracy"][-1] == pytest.approx(robust, abs=0.1)
+
+
+def test_an_uncompiled_softmax_model_and_an_attack_on_a_numpy_model(x, y):
+    model = victims.small_pointnet(activation="softmax")
+    model.layers[1].epsilon = 1e-3
+    before, one_hot = x.copy(), np.eye(3)[y]
+    trainer = AdversarialTrainer(model, TSI(victims.extents, max_samples=2))
+    assert np.isfinite(trainer.fit(x, one_hot, nb_epochs=1).history["loss"]).all()
+    assert not model.loss.get_config()["from_logits"]
+    np.testing.assert_array_equal(x, before)
+
+
+def test_the_pool_keeps_each_class_s_newest():
+    pool, count = MatrixPool(), 2 * PER_CLASS + 10
+    pool.add(np.arange(count) % 2, np.arange(count)[:, None, None] * np.ones((3, 3)))
+    drawn = pool.draw(np.array([1] * 200 + [5]), np.random.default_rng(0))[:, 0, 0]
+    assert set(drawn[:-1]) == set(range(11, count, 2))
+
+
+def test_mistakes_are_named(model, x, y):
+    attack = TSI(model)
+    with pytest.raises(ValueError, match="untargeted"):
+        AdversarialTrainer(model, TSI(model, targeted=True))
+    with pytest.raises(ValueError, match="ratio"):
+        AdversarialTrainer(model, attack, ratio=0)
+    with pytest.raises(TypeError, match="Keras model"):
+        AdversarialTrainer(victims.extents, attack)
+    with pytest.raises(ValueError, match="needs labels"):
+        AdversarialTrainer(model, attack).fit(x)
+    with pytest.raises(ValueError, match="never ends"):
+        AdversarialTrainer(model, attack).fit(tf.data.Dataset.from_tensors((x, y)).repeat())
