@@ -11,7 +11,15 @@ from absl import flags
 from isorobust.cli import common
 
 ARCHITECTURES = ["pointnet", "pointnet2", "pointnet2_msg", "dgcnn", "rscnn", "momentnet"]
-DEFENSES = ["rotation", "adversarial", "adversarial_cheap", "invariant", "smoothing"]
+ADVERSARIAL = ["adversarial", "adversarial_cheap"]
+DEFENSES = ["rotation", *ADVERSARIAL, "invariant", "smoothing"]
+DEFENSE_FLAGS = {
+    "p": ["rotation"],
+    "max_angle": ["rotation", *ADVERSARIAL],
+    "ratio": ADVERSARIAL,
+    "reflections": ["invariant"],
+    "sigma": ["smoothing"],
+}
 # After the corners of the range, a short climb is enough to train on.
 TRAINING_ATTACK: dict[str, Any] = {"max_samples": 16, "max_iter": 3}
 
@@ -45,6 +53,7 @@ def define_flags(values: flags.FlagValues) -> None:
         **own,
     )
     flags.DEFINE_float("p", 1.0, "The chance of a turn, for --defense rotation.", 0, 1, **own)
+    flags.DEFINE_float("ratio", 0.5, "The share attacked, for --defense adversarial.", 0, 1, **own)
     flags.DEFINE_float("sigma", 0.2, "In radians, for --defense smoothing.", 0, **own)
     flags.DEFINE_bool("reflections", False, "For --defense invariant: mirrors too.", **own)
     flags.DEFINE_float("validation_split", 0.03, "The share held out.", 0, 0.9, **own)
@@ -86,21 +95,21 @@ def _defense(values: flags.FlagValues) -> dict[str, Any]:
     """The arguments of `train` for --defense."""
     from isorobust.data.augmentation import RandomRotation, RotationNoise
 
-    uses = {"p": "rotation", "sigma": "smoothing", "reflections": "invariant"}
-    for name, users in (uses | {"max_angle": "rotation adversarial adversarial_cheap"}).items():
-        if values[name].present and values.defense not in users.split():
-            raise ValueError(f"--{name} needs --defense {' or '.join(users.split())}.")
+    for name, users in DEFENSE_FLAGS.items():
+        if values[name].present and values.defense not in users:
+            raise ValueError(f"--{name} needs --defense {' or '.join(users)}.")
     if values.defense == "rotation":
         return {"layers": [RandomRotation(values.p, values.max_angle or math.pi, seed=values.seed)]}
     if values.defense == "smoothing":
         return {"layers": [RotationNoise(values.sigma, seed=values.seed)]}
-    if values.defense in ("adversarial", "adversarial_cheap"):
+    if values.defense in ADVERSARIAL:
         from isorobust.attacks import WorstCaseRotation
 
         attack = functools.partial(
             WorstCaseRotation, max_angle=values.max_angle or math.pi / 16, **TRAINING_ATTACK
         )
-        return {"attack": attack, "cheap": values.defense == "adversarial_cheap"}
+        cheap = values.defense == "adversarial_cheap"
+        return {"attack": attack, "ratio": values.ratio, "cheap": cheap}
     return {}
 
 

@@ -27,6 +27,7 @@ def train(
     *,
     layers: Sequence[keras.Layer] = (),
     attack: Callable[[keras.Model], Any] | None = None,
+    ratio: float = 0.5,
     cheap: bool = False,
     checkpoints: storage.PathLike | None = None,
     logs: storage.PathLike | None = None,
@@ -41,7 +42,8 @@ def train(
         recipe: How to train.
         layers: Further augmentation after the recipe's, such as `RandomRotation`.
         attack: For adversarial training, makes an attack on the model that it is given.
-        cheap: As for `AdversarialTrainer`.
+        ratio: As for `AdversarialTrainer`.
+        cheap: Likewise.
         checkpoints: A folder that holds the last finished epoch. The same call resumes from it.
         logs: A folder for TensorBoard, which gets what is returned after each epoch.
         verbose: Whether to show progress.
@@ -69,8 +71,8 @@ def train(
 
         trainer, made = _compile([model], recipe, steps), attack(model)
         options: dict[str, Any] = {"cheap": cheap, "augmentation": augmenters, "seed": recipe.seed}
-        step_on = AdversarialTrainer(trainer, made, **options).train_on_batch
-        defense = [repr(made), cheap]
+        step_on = AdversarialTrainer(trainer, made, ratio, **options).train_on_batch
+        defense = [repr(made), ratio, cheap]
 
     checkpoint = None
     if checkpoints is not None:
