@@ -205,8 +205,8 @@ class AdversarialTrainer:
         return {name: value / total for name, value in sums.items()}
 
     def _prepare(self, clouds: np.ndarray) -> None:
-        """Builds the steps, which last until an attack's settings change."""
-        if (key := list(map(repr, self.attacks))) == self._drivers[0]:
+        """Builds the steps, which last until the optimizer or an attack changes."""
+        if self._identity() == self._drivers[0]:
             return
         model, sample = self.model, np.asarray(clouds[:2], np.float32)
         self._judge = Estimator(model)
@@ -219,8 +219,12 @@ class AdversarialTrainer:
             model.optimizer.build(model.trainable_variables)
         step = functools.partial(TrainStep, model, self.augmentation)
         drivers = [InGraph(attack, sample) for attack in self.attacks]
-        self._drivers = key, [(driver, step(driver, driver.compiles)) for driver in drivers]
+        self._drivers = self._identity(), [(d, step(d, d.compiles)) for d in drivers]
         self._reuse = step(self._apply, True)
+
+    def _identity(self) -> Any:
+        attacks = [(repr(attack), id(attack.estimator)) for attack in self.attacks]
+        return getattr(self.model, "optimizer", None), attacks
 
     def _apply(self, clouds: tf.Tensor, matrices: tf.Tensor) -> tuple[tf.Tensor]:
         normals = any(getattr(attack, "normals", False) for attack in self.attacks)
