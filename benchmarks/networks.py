@@ -116,8 +116,8 @@ class DGCNN(nn.Module):
 class _RelationShape(nn.Module):
     def __init__(self, hidden: int, width: int, units: int, lifts: bool) -> None:
         super().__init__()
-        self.mapping = nn.Sequential(blocks(10, hidden, axes=2), nn.Conv2d(hidden, width, 1))
         self.lift = blocks(3, width, axes=2) if lifts else None
+        self.mapping = nn.Sequential(blocks(10, hidden, axes=2), nn.Conv2d(hidden, width, 1))
         self.norm, self.raising = nn.BatchNorm2d(width, 1e-3), blocks(width, units, axes=1)
 
     def forward(self, centres, points, features, balls) -> torch.Tensor:

@@ -70,9 +70,9 @@ TWINS = {
 
 
 def copy_weights(source: keras.Model, target: nn.Module) -> nn.Module:
-    """Copies layer by layer, in the order in which the source's layers run."""
+    """Copies layer by layer, in the order in which both were built."""
     weights = []
-    for layer in _in_running_order(source):
+    for layer in _in_building_order(source):
         values = layer.get_weights()
         weights += [values[:1], values[1:]] if isinstance(layer, NormalisedLinear) else [values]
     kinds = nn.Conv1d | nn.Conv2d | nn.Linear | nn.BatchNorm1d | nn.BatchNorm2d
@@ -88,20 +88,11 @@ def copy_weights(source: keras.Model, target: nn.Module) -> nn.Module:
     return target.eval().requires_grad_(False)
 
 
-def _in_running_order(model: keras.Model) -> list[keras.Layer]:
-    """Depth first, whereas `model.layers` interleaves parallel branches."""
+def _in_building_order(model: keras.Model) -> list[keras.Layer]:
+    """By the counter in their outputs' names, since `model.layers` interleaves branches."""
     body = model.get_layer("body") if isinstance(model, LocalClassifier) else model
-    found = {}
-
-    def visit(tensor: keras.KerasTensor) -> None:
-        operation, node, _ = tensor._keras_history
-        if id(operation) not in found:
-            for parent in operation._inbound_nodes[node].input_tensors:
-                visit(parent)
-            found[id(operation)] = operation
-
-    visit(body.outputs[0])
-    return [operation for operation in found.values() if getattr(operation, "weights", None)]
+    weighted = [layer for layer in body.layers if layer.weights]
+    return sorted(weighted, key=lambda layer: int(layer.output.name.rpartition("_")[2]))
 
 
 def pretrained(name: str = "pointnet") -> tuple[keras.Model, nn.Module, str]:

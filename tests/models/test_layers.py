@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from keras import layers
 from scipy.spatial.transform import Rotation
 
+from isorobust.geometry import batches
 from isorobust.models import pooling
 from isorobust.models.layers import OrthogonalityPenalty, PointwiseBlock
 
@@ -36,7 +37,7 @@ def test_max_of_linear(accelerator, batch, points):
     rng = np.random.default_rng(points)
     inputs = rng.normal(size=(batch, points, 4)), rng.normal(size=(4, 5))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pooling, "on_accelerator", lambda: accelerator)
+        patch.setattr(batches, "on_accelerator", lambda: accelerator)
         found = with_gradients(pooling.max_of_linear, *inputs)
     assert_all_close(found, with_gradients(lambda x, w: tf.reduce_max(x @ w, axis=1), *inputs))
 
