@@ -92,7 +92,9 @@ def _in_building_order(model: keras.Model) -> list[keras.Layer]:
     """By the counter in their outputs' names, since `model.layers` interleaves branches."""
     body = model.get_layer("body") if isinstance(model, LocalClassifier) else model
     weighted = [layer for layer in body.layers if layer.weights]
-    return sorted(weighted, key=lambda layer: int(layer.output.name.rpartition("_")[2]))
+    return sorted(
+        weighted, key=lambda layer: int(layer.output.name.removeprefix("keras_tensor")[1:] or 0)
+    )
 
 
 def pretrained(name: str = "pointnet") -> tuple[keras.Model, nn.Module, str]:
