@@ -90,7 +90,7 @@ def compare(
     attack = WorstCaseRotation(victims[name], **first.summary["settings"]["attacks"][TRANSFERRED])
     datasets = {name: Dataset(r.clouds, up_axis=r.up_axis) for name, r in reports.items()}  # type: ignore[arg-type]
     outcomes = {name: report.outcomes[TRANSFERRED] for name, report in reports.items()}
-    comparison = Comparison(reports, score(victims, datasets, outcomes, attack))
+    comparison = Comparison(reports, score(victims, datasets, outcomes, attack, x))
     if out is not None:
         storage.write_text(Path(out, "report.html"), comparison.html())
         storage.write_text(Path(out, "results.json"), json.dumps(comparison.summary, indent=1))

@@ -71,7 +71,7 @@ def transfer(
         data = datasets[name] = matched_data(victim, x, y, None, None, crafter.normals)
         result = crafter.run(data.clouds, data.labels)
         outcomes[name] = {field: getattr(result, field) for field in FIELDS}
-    return score(victims, datasets, outcomes, crafter)
+    return score(victims, datasets, outcomes, crafter, x)
 
 
 def check_models(models: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -85,8 +85,11 @@ def score(
     datasets: dict[str, Dataset],
     outcomes: dict[str, Outcomes],
     attack: IsometryAttack,
+    x: Any,
 ) -> Transfer:
-    """`transfer`, from what `attack` found on each model and its own view of the data."""
+    """`transfer`, from what `attack` found on each model and its own view of the data `x`."""
+    # Data of no known upright axis reached every model as it was, and so must its attacks.
+    is_oriented = x is None or (isinstance(x, Dataset) and x.up_axis is not None)
     correct = {
         name: found["clean_prediction"] == found["label"] for name, found in outcomes.items()
     }
@@ -96,8 +99,8 @@ def score(
         hits = np.zeros(len(rows), bool)
         for part in same_size_groups([data.clouds[row] for row in rows], attack.batch_size):
             clouds = np.array([data.clouds[row] for row in rows[part]])
-            turned = Dataset(apply_matrices(clouds, matrices[rows[part]], attack.normals))
-            turned = dataclasses.replace(turned, up_axis=data.up_axis)
+            clouds = apply_matrices(clouds, matrices[rows[part]], attack.normals)
+            turned = Dataset(clouds, up_axis=data.up_axis if is_oriented else None)
             seen = turned.matched(None, datasets[target].up_axis, attack.normals).clouds
             hits[part] = victims[target].predict(seen) != outcomes[target]["label"][rows[part]]
         return rate(hits)

@@ -42,6 +42,14 @@ def test_each_model_gets_its_own_upright_axis_and_only_clouds_it_had_right():
     assert rates["z"]["wrong"]["total"] == rates["wrong"]["z"]["total"] == 0
 
 
+def test_data_of_no_known_upright_axis_is_not_swapped_between_models():
+    models = {"y": tilted_beyond(0.4), "z": tilted_beyond(0.4)}
+    for axis, model in models.items():
+        model.up_axis = axis
+    found = transfer(models, victims.pole(4), attack=WorstCaseRotation, max_angle=0.02, max_iter=0)
+    assert (found.rates["y"]["z"]["count"], found.rates["y"]["z"]["total"]) == (0, 4)
+
+
 def test_one_model_is_refused():
     with pytest.raises(ValueError, match="at least two models"):
         transfer([strict], victims.pole(2))
