@@ -1,11 +1,18 @@
-"""Time and memory, and tables in Markdown."""
+"""The data folder, time and memory, and tables in Markdown."""
 
 import concurrent.futures
 import multiprocessing
+import os
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+
+def data_folder() -> Path:
+    if "ISOROBUST_TEST_DATA" not in os.environ:
+        raise SystemExit("Set ISOROBUST_TEST_DATA to the data folder (see docs/benchmarks.md).")
+    return Path(os.environ["ISOROBUST_TEST_DATA"])
 
 
 def timed(function: Callable[..., Any], *args: Any, **kwargs: Any) -> tuple[float, Any]:

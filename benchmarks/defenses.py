@@ -13,9 +13,9 @@ from art.estimators.classification import TensorFlowV2Classifier
 from keras import ops
 from scipy.spatial.transform import Rotation
 
-from benchmarks.common import heading, row, timed
+from benchmarks.common import data_folder, heading, row, timed
 from benchmarks.rotation import grid_fools
-from benchmarks.victims import data_folder, modelnet40_test
+from benchmarks.victims import modelnet40_test
 from isorobust.attacks import TSI, MinimalStretch, WorstCaseRotation
 from isorobust.cli.train import TRAINING_ATTACK
 from isorobust.data import load_dataset

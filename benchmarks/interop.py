@@ -16,8 +16,8 @@ import torch
 import trimesh
 
 import tfds_builders
-from benchmarks.common import best_time, heading, row, timed
-from benchmarks.victims import data_folder, modelnet40_test, third_party
+from benchmarks.common import best_time, data_folder, heading, row, timed
+from benchmarks.victims import modelnet40_test, third_party
 from isorobust.attacks import CTRI, TSI, MinimalStretch
 from isorobust.data import load_dataset, read_shape, write_shape
 from isorobust.evaluation import audit

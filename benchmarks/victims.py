@@ -1,8 +1,6 @@
 """The benchmarks' data and victims, each victim in Keras and in PyTorch with the same weights."""
 
 import functools
-import os
-from pathlib import Path
 
 import keras
 import numpy as np
@@ -11,16 +9,11 @@ from keras import layers
 from torch import nn
 
 from benchmarks import networks
+from benchmarks.common import data_folder
 from isorobust.data import load_dataset
 from isorobust.models import load_pretrained
 from isorobust.models.classifier import LocalClassifier
 from isorobust.models.layers import NormalisedLinear
-
-
-def data_folder() -> Path:
-    if "ISOROBUST_TEST_DATA" not in os.environ:
-        raise SystemExit("Set ISOROBUST_TEST_DATA to the data folder (see docs/benchmarks.md).")
-    return Path(os.environ["ISOROBUST_TEST_DATA"])
 
 
 def modelnet40_test(up_axis: str) -> tuple[np.ndarray, np.ndarray]:
