@@ -31,7 +31,7 @@ def recipe(name: str, epochs: int) -> Recipe:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("name", choices=PRETRAINED)
+    parser.add_argument("name", choices=PRETRAINED[:5])
     parser.add_argument("epochs", type=int)
     parser.add_argument("--out", type=Path, default="weights")
     options = parser.parse_args()

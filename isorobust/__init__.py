@@ -17,6 +17,7 @@ __all__ = [
     "evaluation",
     "geometry",
     "models",
+    "spectral",
     "training",
 ]
 

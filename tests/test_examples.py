@@ -26,6 +26,7 @@ def in_scratch_folder(tmp_path, monkeypatch):
 
 
 def run_example(name, monkeypatch, *more):
+    monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setattr(sys, "argv", [name, "--count", "2", *more])
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
@@ -54,6 +55,19 @@ def test_reproduce_paper(monkeypatch):
     assert len(list(Path("paper").glob("table?.md"))) == 6
     assert "| a.keras | 100.0% (66.4–100.0) | 100.0%" in Path("paper/table5.md").read_text("utf-8")
     assert imread("paper/figure2.png").std() > 0.1
+
+
+def test_drum(monkeypatch, capsys):
+    run_example("drum.py", monkeypatch)
+    assert float(re.search(r"within (.*)%", capsys.readouterr().out)[1]) <= 0.5
+    assert imread("drum.png").std() > 0.1
+
+
+def test_the_autoencoder_examples_train_once(monkeypatch, capsys):
+    for name in "shape_from_spectrum", "style_transfer", "exploration":
+        run_example(f"{name}.py", monkeypatch, "--epochs", "2")
+    assert capsys.readouterr().out.count("Training") == 1
+    assert [imread(path).std() > 0.1 for path in Path().glob("*.png")] == [True] * 4
 
 
 @pytest.mark.filterwarnings("ignore:This is a partial")

@@ -10,11 +10,11 @@ from collections.abc import Sequence
 
 from absl import flags
 
-from isorobust.cli import audit, train
+from isorobust.cli import audit, isospectralize, spectrum, train
 
-COMMANDS = {"audit": audit, "train": train}
+COMMANDS = {"audit": audit, "train": train, "spectrum": spectrum, "isospectralize": isospectralize}
 USAGE = "Usage: isorobust COMMAND [flags]\n\n" + "".join(
-    f"  {name:<8}{command.__doc__}\n" for name, command in COMMANDS.items()
+    f"  {name:<16}{command.__doc__}\n" for name, command in COMMANDS.items()
 )
 
 
@@ -29,22 +29,28 @@ def main(argv: Sequence[str] | None = None) -> int:
     command, values = COMMANDS[name], flags.FlagValues()
     command.define_flags(values)
     if {"-h", "--help"} & set(arguments):
-        print(f"Usage: isorobust {name} [flags]\n\n{command.__doc__}\n")
+        files = "" if "data" in values else " FILE"
+        print(f"Usage: isorobust {name}{files} [flags]\n\n{command.__doc__}\n")
         print(values.get_help(include_special_flags=False).strip().partition("\n")[2])
         return 0
     try:
         _, *extra = values([name, *map(_with_underscores, arguments)])
         # A shell turns `--data *.h5` into several arguments.
-        if extra and not values.data:
-            raise ValueError(f"Unexpected argument {extra[0]!r}. Files go after --data.")
-        if extra:
+        if extra and "data" in values:
+            if not values.data:
+                raise ValueError(f"Unexpected argument {extra[0]!r}. Files go after --data.")
             values["data"].parse(extra)
+            extra = []
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Or its start-up buries our output.
-        command.run(values)
+        command.run(values, *extra)
     except (flags.Error, OSError, TypeError, ValueError) as error:
         return _fail(str(error))
     except KeyboardInterrupt:
-        print("\nisorobust: interrupted. The same command resumes.", file=sys.stderr)
+        print(
+            "\nisorobust: interrupted.",
+            "The same command resumes." * ("data" in values),
+            file=sys.stderr,
+        )
         return 130
     return 0
 

@@ -1,4 +1,4 @@
-"""One shape from a file, and back."""
+"""One shape or spectrum from a file, and a shape back."""
 
 import dataclasses
 from collections.abc import Callable
@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from isorobust import storage
-from isorobust.data.formats import clouds, meshes, text
+from isorobust.data.formats import clouds, meshes, spectra, text
 
 MAX_FILE_BYTES = 2**31
+MAX_SPECTRUM_BYTES = 2**24
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -64,6 +65,27 @@ def read_shape(path: storage.PathLike) -> Shape:
     except Exception as error:  # The libraries meet damaged files with errors of every kind.
         cause = str(error) if isinstance(error, ValueError) else f"it is damaged ({error!r})"
         raise ValueError(f"Cannot read {path}: {' '.join(cause.split()).rstrip('.')}.") from error
+
+
+def read_spectrum(path: storage.PathLike) -> np.ndarray:
+    """Ascending eigenvalues from a text file or an `.npy`, without the zeros it may begin with."""
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_SPECTRUM_BYTES:
+            raise ValueError("the limit for a spectrum is 16 MiB")
+        if path.suffix.lower() == ".npy":
+            values = np.atleast_1d(np.array(np.lib.format.open_memmap(path, "r"), float).squeeze())
+        else:
+            values = spectra.parse_spectrum(_text(path))
+        if values.ndim != 1 or not np.isfinite(values).all():
+            raise ValueError("it must hold one list of finite numbers")
+        rounding = 1e-6 * np.abs(values).max()
+        if (falls := np.diff(values, prepend=0) < -rounding).any():
+            wrong = values[falls.argmax()]
+            raise ValueError(f"eigenvalues must ascend from 0, and {wrong:g} does not")
+    except ValueError as error:
+        raise ValueError(f"Cannot read {path}: {error}.") from error
+    return values[values > rounding]
 
 
 def write_shape(

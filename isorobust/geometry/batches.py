@@ -34,6 +34,15 @@ def scatter(values: Tensor, indices: Tensor, count: Tensor) -> Tensor:
     return ops.reshape(ops.segment_sum(rows, segments, batch * count), (batch, count, width))
 
 
+def with_stand_ins(stays: Tensor) -> Tensor:
+    """Indices `(B, N)`: each row itself if it stays, and otherwise those that stay, in turn."""
+    stays = ops.cast(stays, "int32")
+    places = ops.arange(ops.shape(stays)[1], dtype="int32")[None]
+    repeats = ops.cumsum(1 - stays, axis=1) % ops.sum(stays, axis=1, keepdims=True)
+    stand_ins = ops.take_along_axis(ops.argsort(-stays, axis=1), repeats, axis=1)
+    return ops.where(stays > 0, places, stand_ins)
+
+
 def _flat(indices: Tensor, count: Tensor) -> Tensor:
     starts = count * ops.arange(ops.shape(indices)[0], dtype="int32")
     return indices + ops.reshape(starts, (-1,) + (1,) * (len(indices.shape) - 1))

@@ -40,6 +40,11 @@ def nearest(queries: Tensor, points: Tensor, count: Tensor) -> Tensor:
     return _in_blocks(select, queries, points)
 
 
+def closest(queries: Tensor, points: Tensor) -> Tensor:
+    """The index `(B, M)` of each query's nearest point in space."""
+    return nearest(queries, points, 1)[:, :, 0]
+
+
 def in_ball(centres: Tensor, points: Tensor, radius: float, count: Tensor) -> Tensor:
     """Indices `(B, M, count)` of the first points within `radius` of each centre.
 

@@ -1,5 +1,7 @@
 """Keras networks. They use `keras.ops` alone, so they also run on the JAX back end."""
 
+from isorobust.models.autoencoder import SpectralAutoencoder
+from isorobust.models.chebnet import ChebNet
 from isorobust.models.dgcnn import DGCNN
 from isorobust.models.invariant import RotationInvariant
 from isorobust.models.momentnet import MomentNet
@@ -13,9 +15,11 @@ __all__ = [
     "DGCNN",
     "PRETRAINED",
     "RSCNN",
+    "ChebNet",
     "MomentNet",
     "PointNet",
     "PointNet2",
     "RotationInvariant",
+    "SpectralAutoencoder",
     "load_pretrained",
 ]

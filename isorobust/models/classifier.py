@@ -26,11 +26,14 @@ class CloudClassifier(keras.Model):
     ) -> None:
         if class_names is not None and len(class_names) != num_classes:
             raise ValueError(f"Got {len(class_names)} class names for {num_classes} classes.")
-        clouds = keras.Input((None, 3), name="clouds")
+        clouds = self.define_inputs()
         super().__init__(inputs=clouds, outputs=self.connect(clouds, num_classes), **kwargs)
         self.num_classes = num_classes
         self.class_names = None if class_names is None else tuple(map(str, class_names))
         self.up_axis = up_axis
+
+    def define_inputs(self) -> Any:
+        return keras.Input((None, 3), name="clouds")
 
     def connect(self, clouds: Tensor, num_classes: int) -> Tensor:
         """Builds the network, from symbolic clouds to logits."""

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from isorobust import storage
+from isorobust.models.chebnet import ChebNet
 from isorobust.models.dgcnn import DGCNN
 from isorobust.models.invariant import RotationInvariant
 from isorobust.models.momentnet import MomentNet
@@ -22,18 +23,19 @@ ARCHITECTURES: dict[str, Callable[..., keras.Model]] = {
     "dgcnn": DGCNN,
     "rscnn": RSCNN,
     "momentnet": MomentNet,
+    "chebnet": ChebNet,
     "invariant": lambda *about: RotationInvariant(MomentNet(*about), reflections=True),
 }
-PRETRAINED = ("pointnet", "pointnet2", "dgcnn", "rscnn", "invariant")
+PRETRAINED = ("pointnet", "pointnet2", "dgcnn", "rscnn", "invariant", "chebnet")
 WEIGHTS = resources.files(__package__) / "weights"
 WEIGHTS_VERSION = 1
 
 
 def load_pretrained(name: str = "pointnet") -> keras.Model:
-    """A new copy of a classifier trained on ModelNet40.
+    """A new copy of a classifier, with the attributes `class_names` and `up_axis`.
 
-    It expects clouds that are centred, scaled to the unit sphere and z up, and has the attributes
-    `class_names` and `up_axis`.
+    `"chebnet"` takes meshes, and knows the built-in animals. The others know ModelNet40, and expect
+    clouds that are centred, scaled to the unit sphere and z up.
     """
     if name not in PRETRAINED:
         raise ValueError(f"No pretrained model {name!r}. Choose from: {', '.join(PRETRAINED)}.")

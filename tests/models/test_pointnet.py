@@ -45,7 +45,7 @@ def test_t_nets_start_as_the_identity_and_the_feature_one_is_penalised(x):
 def test_reloads_and_trains_in_a_new_process_on_jax_without_tensorflow(pointnet, x, tmp_path):
     pointnet.save(tmp_path / "model.keras")
     others = {}
-    for name in PRETRAINED[1:]:
+    for name in PRETRAINED[1:5]:
         model = load_pretrained(name)
         model.save(tmp_path / f"{name}.keras")
         others[name] = model(x[:2])

@@ -27,11 +27,7 @@ class _Layout:
 
 def parse_table(text: str) -> np.ndarray:
     """The xyz columns `(N, 3)`. Where a file is ambiguous, the error says why."""
-    if "\0" in text[:1000]:
-        raise ValueError("it is binary or UTF-16: save it as UTF-8 text")
-    if "#" in text and (failed := re.search(SPREADSHEET_ERROR, text)):
-        line = text.count("\n", 0, failed.start()) + 1
-        raise ValueError(f"line {line} holds the spreadsheet error {failed[0]}")
+    check_text(text)
     lines = text.splitlines()
     layout = _find_layout(lines[:LOOKAHEAD])
     try:
@@ -46,6 +42,15 @@ def parse_table(text: str) -> np.ndarray:
             f"a line at its top announces {counts[-1]} points, and it has {len(points)}"
         )
     return points
+
+
+def check_text(text: str) -> None:
+    """Refuses what would otherwise be misread in silence."""
+    if "\0" in text[:1000]:
+        raise ValueError("it is binary or UTF-16: save it as UTF-8 text")
+    if "#" in text and (failed := re.search(SPREADSHEET_ERROR, text)):
+        line = text.count("\n", 0, failed.start()) + 1
+        raise ValueError(f"line {line} holds the spreadsheet error {failed[0]}")
 
 
 def _cells(line: str, separator: str | None) -> list[str]:
