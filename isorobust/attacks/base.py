@@ -10,13 +10,12 @@ import tensorflow as tf
 from tqdm.auto import tqdm
 
 from isorobust.attacks import inputs, settings
+from isorobust.attacks.inputs import pick
 from isorobust.attacks.runner import Originals, Runner
 from isorobust.attacks.search import Search, State, initial_state
-from isorobust.data.dataset import same_size_groups
-from isorobust.estimators.estimator import as_estimator
+from isorobust.estimators.estimator import Faces, as_estimator
+from isorobust.geometry.meshes import checked_faces_of_each
 
-# Clouds are attacked this many batches at a time, which bounds the state held in memory.
-BATCHES_PER_GROUP = 32
 # After each refuted success the search demands a wider margin, within these bounds, in logits.
 SLACK_RANGE = (0.01, 0.5)
 
@@ -78,52 +77,52 @@ class Attack(abc.ABC, Generic[ResultT]):
     attack_params = settings.FieldNames()
     needs_gradient: ClassVar[bool] = False
     result_type: ClassVar[type[Any]] = Result
+    # Whether `AdversarialTrainer` can use it.
+    trains: ClassVar[bool] = True
+    # Clouds are attacked this many batches at a time, which bounds the state held in memory.
+    batches_per_group: ClassVar[int] = 32
 
     def __post_init__(self) -> None:
         self._check_settings()
         self._victim = as_estimator(self.estimator)
         self._runners: tuple[Any, list[Runner]] = (None, [])
 
-    def generate(self, x: Any, y: Any = None) -> Any:
+    def generate(self, x: Any, y: Any = None, faces: Any = None) -> Any:
         """The adversarial clouds alone, as in ART. The arguments are those of `run`."""
-        return self.run(x, y).x_adv
+        return self.run(x, y, faces).x_adv
 
-    def run(self, x: Any, y: Any = None, *, progress: tqdm | None = None) -> ResultT:
+    def run(
+        self, x: Any, y: Any = None, faces: Any = None, *, progress: tqdm | None = None
+    ) -> ResultT:
         """Attacks every cloud.
 
         Args:
             x: Clouds `(B, N, 3)` as an array or tensor, or a list of clouds of any sizes.
             y: Class indices or one-hot rows. By default, the model's own predictions.
+            faces: For meshes: triangles `(F, 3)` that all share, or those of each.
             progress: A bar of your own to advance by one per cloud, in place of the attack's.
         """
-        self._check_settings()
-        if self.targeted and y is None:
-            raise ValueError("A targeted attack needs y, the class to reach for each cloud.")
-        if self.estimator not in (self._victim, self._victim.fn):
-            self.__post_init__()
-        clouds = inputs.as_clouds(x)
-        num_classes = self._prepare(clouds[0][None]) if len(clouds) else None
-        labels = None if y is None else inputs.as_labels(y, len(clouds), num_classes)
-
-        x_adv = inputs.writable_copy(clouds)
+        clouds, faces, labels = self._inputs(x, y, faces)
+        x_adv = self._blank(clouds)
         found = self._blank_findings(len(clouds))
-        options = {"unit": "cloud", "delay": 2, "disable": progress is not None or not self.verbose}
+        options = {"unit": "cloud", "delay": 2, "mininterval": 1}
+        options["disable"] = progress is not None or not self.verbose
         with tqdm(desc=type(self).__name__, total=len(clouds), **options) as own_bar:
             progress = own_bar if progress is None else progress
-            for rows in same_size_groups(clouds, BATCHES_PER_GROUP * self.batch_size):
-                clean = self._victim.predict([clouds[row] for row in rows], self.batch_size)
+            limit = self.batches_per_group * self.batch_size
+            for rows in self._victim.groups(clouds, faces, limit) if len(clouds) else ():
+                clean = self._predict(clouds, faces, rows)
                 label = clean if labels is None else labels[rows]
                 attacked = ~self._fooled(clean, label)
                 found["label"][rows], found["attacked"][rows] = label, attacked
                 found["clean_prediction"][rows] = found["prediction"][rows] = clean
                 progress.update(np.count_nonzero(~attacked))
                 if len(rows := rows[attacked]):
-                    group = [clouds[row] for row in rows], [x_adv[row] for row in rows]
+                    shapes = Originals(pick(clouds, rows), pick(faces, rows), self._victim)
+                    group = shapes, pick(x_adv, rows)
                     for name, values in self._attack(*group, label[attacked], progress).items():
                         found[name][rows] = values
-        success = found["attacked"] & self._fooled(found["prediction"], found["label"])
-        found["saw_defense"] = self._victim.is_filtered or None
-        return self.result_type(x_adv=inputs.like(x, x_adv), success=success, **found)
+        return self._result(x, x_adv, found)
 
     def get_params(self) -> dict[str, Any]:
         """The settings, by name."""
@@ -153,6 +152,14 @@ class Attack(abc.ABC, Generic[ResultT]):
     def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
         """Each cloud's best attempt, in float64 and by the very arithmetic of the search."""
 
+    def _context(self, clouds: Sequence[np.ndarray], faces: Faces) -> State:
+        """The fields that depend on the clean shapes, which are of one size."""
+        return {}
+
+    def _blank(self, clouds: inputs.Clouds) -> Any:
+        """`x_adv` before any search."""
+        return inputs.writable_copy(clouds)
+
     def _findings(self, state: State) -> State:
         """The fields that `result_type` adds to `Result`."""
         return {}
@@ -160,9 +167,24 @@ class Attack(abc.ABC, Generic[ResultT]):
     def _check_settings(self) -> None:
         settings.check(self)
 
-    def _prepare(self, sample: np.ndarray) -> int | None:
+    def _inputs(self, x: Any, y: Any, faces: Any) -> tuple[inputs.Clouds, Faces, Any]:
+        """The arguments of `run`, checked. Labels stay None if none are given."""
+        self._check_settings()
+        if self.targeted and y is None:
+            raise ValueError("A targeted attack needs y, the class to reach for each cloud.")
+        if self.estimator not in (self._victim, self._victim.fn):
+            self.__post_init__()
+        clouds = inputs.as_clouds(x)
+        faces = checked_faces_of_each(inputs.on_host(faces), clouds)
+        classes = self._prepare(clouds, faces) if len(clouds) else None
+        return clouds, faces, None if y is None else inputs.as_labels(y, len(clouds), classes)
+
+    def _predict(self, clouds: Any, faces: Faces, rows: Any) -> np.ndarray:
+        return self._victim.predict(pick(clouds, rows), self.batch_size, pick(faces, rows))
+
+    def _prepare(self, clouds: inputs.Clouds, faces: Faces) -> int | None:
         """Checks that the attack suits the victim and the clouds. Returns the number of classes."""
-        num_classes = self._victim.prepare(sample).num_classes
+        num_classes = self._victim.prepare(clouds, faces).num_classes
         self._victim.refresh()
         if self.needs_gradient and not self._victim.has_gradients:
             raise ValueError(
@@ -170,7 +192,7 @@ class Attack(abc.ABC, Generic[ResultT]):
                 "Keras or PyTorch model itself, or use TSI or WorstCaseRotation."
             )
         # The traced graphs hold the settings, so they last until one changes.
-        key = (repr(self), sample.shape[-1], self._victim.generation)
+        key = (repr(self), clouds[0].shape[-1], self._victim.generation)
         if self._runners[0] != key:
             self._runners = key, [Runner(s, self._victim, key[1]) for s in self._searches()]
         return num_classes
@@ -187,13 +209,22 @@ class Attack(abc.ABC, Generic[ResultT]):
             **self._findings(self._unperturbed(count)),
         }
 
+    def _result(self, x: Any, x_adv: Any, found: State) -> ResultT:
+        success = found["attacked"] & self._fooled(found["prediction"], found["label"])
+        found["saw_defense"] = self._victim.is_filtered or None
+        return self.result_type(x_adv=inputs.like(x, x_adv), success=success, **found)
+
+    def _first_state(self, clouds: Sequence[np.ndarray], labels: np.ndarray, faces: Faces) -> State:
+        state = initial_state(labels, bool(self.targeted)) | self._unperturbed(len(labels))
+        return state | self._context(clouds, faces)
+
     def _attack(
-        self, clouds: list[np.ndarray], x_adv: list[np.ndarray], labels: np.ndarray, progress: tqdm
+        self, originals: Originals, x_adv: list[np.ndarray], labels: np.ndarray, progress: tqdm
     ) -> State:
         """Searches clouds of one size, and writes the best attempts into the views `x_adv`."""
-        state = initial_state(labels, bool(self.targeted)) | self._unperturbed(len(labels))
+        state = self._first_state(originals.clouds, labels, originals.faces)
         prediction, checked_at = np.zeros_like(labels), np.full(len(labels), -1)
-        pending, originals = np.ones(len(labels), bool), Originals(clouds, self._victim)
+        pending = np.ones(len(labels), bool)
 
         def check(wanted: np.ndarray) -> None:
             rows = np.flatnonzero(wanted)
@@ -203,7 +234,7 @@ class Attack(abc.ABC, Generic[ResultT]):
                 attempts = self._perturb(tf.constant(originals.points(batch)), best).numpy()
                 for row, attempt in zip(batch, attempts, strict=True):
                     x_adv[row][...] = attempt
-                prediction[batch] = self._victim.predict([x_adv[r] for r in batch], self.batch_size)
+                prediction[batch] = self._predict(x_adv, originals.faces, batch)
             state["queries"][rows] += 1
             checked_at[rows] = state["queries"][rows]
 

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from isorobust.attacks import settings
+from isorobust.attacks.adam import adam
 from isorobust.attacks.isometry import MatrixSearch
 from isorobust.attacks.search import Search, State, full, keep_best
 from isorobust.attacks.tsi import TSI
@@ -15,7 +16,6 @@ from isorobust.geometry.angles import euler_angles
 from isorobust.geometry.linear import sigma_gradient
 
 ADAM_DECAYS = (0.9, 0.999)
-ADAM_EPSILON = 1e-8
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)
@@ -72,18 +72,9 @@ class _Descent(MatrixSearch):
         if self.attack.sigma_weight:
             gradient += self.attack.sigma_weight * sigma_gradient(trial)
 
-        step = tf.cast(state["step"], tf.float64)[:, None, None]
-        first, second = (tf.constant(decay, tf.float64) for decay in ADAM_DECAYS)
-        mean = first * state["mean"] + (1 - first) * gradient
-        square = second * state["square"] + (1 - second) * gradient**2
-        move = mean / (1 - first**step) / (tf.sqrt(square / (1 - second**step)) + ADAM_EPSILON)
-
+        move, moments = adam(state, gradient, state["step"], ADAM_DECAYS)
         best = keep_best(state, feedback.margin, feedback.margin, matrix=trial)
-        return best | {
-            "trial": trial - self.attack.step_size * move,
-            "mean": mean,
-            "square": square,
-        }
+        return best | moments | {"trial": trial - self.attack.step_size * move}
 
     def done(self, state: State) -> tf.Tensor:
         # The pass after the last step only scores it.

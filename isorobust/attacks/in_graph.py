@@ -8,7 +8,8 @@ from keras import ops
 
 from isorobust.attacks.base import Attack
 from isorobust.attacks.runner import Runner
-from isorobust.attacks.search import State, initial_state, select
+from isorobust.attacks.search import State, select
+from isorobust.estimators.estimator import Faces
 
 
 class InGraph:
@@ -19,34 +20,41 @@ class InGraph:
     Args:
         attack: An untargeted attack.
         sample: Clouds `(B, N, D)` like those to come.
+        faces: Theirs, if they are meshes.
     """
 
-    def __init__(self, attack: Attack, sample: np.ndarray) -> None:
+    def __init__(self, attack: Attack, sample: np.ndarray, faces: Faces) -> None:
         attack._check_settings()
-        attack._prepare(sample)
+        attack._prepare(sample, faces)
         self.attack = attack
         self.runners: list[Runner] = attack._runners[1]
         self.compiles = attack._victim.in_graph
 
-    def start(self, labels: np.ndarray) -> tuple[State, list[State]]:
+    def start(
+        self, clouds: np.ndarray, labels: np.ndarray, faces: Faces
+    ) -> tuple[State, list[State]]:
         """The first state, and each search's random draws `(B, steps, ...)`."""
         draws = []
         for search in (runner.search for runner in self.runners):
             steps = search.host_steps
             drawn = search.draw({"step": np.zeros(steps * len(labels))})
             draws.append({k: v.reshape(len(labels), steps, *v.shape[1:]) for k, v in drawn.items()})
-        return initial_state(labels, False) | self.attack._unperturbed(len(labels)), draws
+        state = self.attack._first_state(list(clouds), labels, faces)
+        return state | {"exhaustive": np.ones(len(labels), bool)}, draws
 
     def __call__(
-        self, clouds: tf.Tensor, state: State, draws: list[State]
+        self, clouds: tf.Tensor, faces: list[tf.Tensor], state: State, draws: list[State]
     ) -> tuple[tf.Tensor, State, list[State]]:
         """The best attempts, the last state, and what `observe` takes."""
         originals, histories = tf.cast(clouds, tf.float64), []
-        found = self.attack._victim.neighbourhoods(clouds)
+        victim = self.attack._victim
+        faces = faces if victim.takes_faces else []
+        turns = any(runner.search.is_isometry for runner in self.runners)
+        found = victim.neighbourhoods(clouds) if turns else []
         for runner, drawn in zip(self.runners, draws, strict=True):
             state = state | {"step": tf.zeros_like(state["step"])}
             state |= runner.search.start(state)
-            inputs = [originals, *(found if runner.search.is_isometry else [])]
+            inputs = [originals, *faces, *(found if runner.search.is_isometry else [])]
             state, history = _search(runner, state, inputs, drawn)
             histories.append(history)
         return tf.cast(self.attack._perturb(originals, state), clouds.dtype), state, histories

@@ -48,6 +48,18 @@ def as_labels(y: Any, count: int, num_classes: int | None) -> np.ndarray:
     return class_indices(_array(y), count, num_classes)
 
 
+def on_host(values: Any) -> Any:
+    """A tensor of any framework as an array, also within a list."""
+    if isinstance(values, list | tuple):
+        return [np.asarray(on_host(entry)) for entry in values]
+    return _array(values) if is_torch(values) or tf.is_tensor(values) else values
+
+
+def pick(values: Any, rows: Any) -> Any:
+    """A list of these rows, as views. None stays None."""
+    return None if values is None else [values[row] for row in rows]
+
+
 def writable_copy(clouds: Clouds) -> Any:
     """A copy in which points can move: whole numbers become floats."""
     if isinstance(clouds, list):

@@ -57,10 +57,10 @@ class IsometryAttack(Attack[IsometryResult]):
         super()._check_settings()
         angle_limits(self.max_angle)
 
-    def _prepare(self, sample: np.ndarray) -> int | None:
-        if self.normals and sample.shape[-1] < 6:
-            raise ValueError(f"normals=True needs 6 columns, but clouds have {sample.shape[-1]}.")
-        return super()._prepare(sample)
+    def _prepare(self, clouds: Any, faces: Any) -> int | None:
+        if self.normals and (columns := clouds[0].shape[-1]) < 6:
+            raise ValueError(f"normals=True needs 6 columns, but clouds have {columns}.")
+        return super()._prepare(clouds, faces)
 
     def _unperturbed(self, count: int) -> State:
         return {"matrix": np.tile(np.eye(3), (count, 1, 1)), "angles": np.zeros((count, 3))}

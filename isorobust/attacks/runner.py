@@ -10,22 +10,27 @@ import tensorflow as tf
 from isorobust import devices
 from isorobust.attacks.search import Search, State, select
 from isorobust.estimators import Estimator, Feedback
+from isorobust.estimators.estimator import Faces
+from isorobust.estimators.graphs import NOT_COMPILABLE
 
 STEPS_PER_VISIT = 8
 
 
 class Originals:
-    """Clean clouds of one size. Each one's neighbourhoods are found once, when first wanted."""
+    """Clean shapes of one size. Each one's neighbourhoods are found once, when first wanted."""
 
-    def __init__(self, clouds: Sequence[np.ndarray], victim: Estimator) -> None:
-        self._clouds = clouds
+    def __init__(self, clouds: Sequence[np.ndarray], faces: Faces, victim: Estimator) -> None:
+        self.clouds, self.faces = clouds, faces
         self._victim = victim
         self._found: dict[int, list[np.ndarray]] = {}
 
     def points(self, rows: Any) -> np.ndarray:
-        return np.array([self._clouds[row] for row in rows], np.float64)
+        return np.array([self.clouds[row] for row in rows], np.float64)
 
-    def neighbourhoods(self, rows: np.ndarray) -> list[np.ndarray]:
+    def given(self, rows: np.ndarray, is_isometry: bool) -> list[np.ndarray]:
+        """What the victim takes beside the points: faces, neighbourhoods or nothing."""
+        if (faces := self._victim.faces_at(self.faces, rows)) or not is_isometry:
+            return faces
         if new := [row for row in rows if row not in self._found]:
             found = self._victim.neighbourhoods(self.points(new).astype(np.float32))
             self._found |= {row: [part[i] for part in found] for i, row in enumerate(new)}
@@ -67,7 +72,7 @@ class Runner:
             active = np.concatenate([active, arrivals])
             batch = {name: values[active] for name, values in state.items()}
             batch |= self.search.draw(batch)
-            found = clouds.neighbourhoods(active) if self.search.is_isometry else []
+            found = clouds.given(active, self.search.is_isometry)
             batch, done = self._advance(batch, [clouds.points(active), *found], slots)
             self.search.observe(batch)
             for name, values in batch.items():
@@ -76,12 +81,12 @@ class Runner:
             active = active[~done]
 
     def _advance(self, state: State, inputs: list[Any], slots: int) -> tuple[State, np.ndarray]:
-        """`inputs` are the clean clouds, and then any neighbourhoods."""
+        """`inputs` are the clean clouds, and then what else the victim takes."""
         if self._fuse:
             try:
                 return self._advance_fused(state, inputs, slots)
-            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-                self._fuse = False  # The victim holds an operation that XLA lacks.
+            except NOT_COMPILABLE:
+                self._fuse = False
         return _arrays(self.step(_tensors(state), list(map(tf.constant, inputs)), self._traced))
 
     def _advance_fused(
@@ -127,16 +132,16 @@ class Runner:
         return tf.cast(self.search.propose(state, clouds), tf.float32)
 
     def _update(self, state: State, clouds: tf.Tensor, *scores: Any) -> tuple[State, tf.Tensor]:
-        margin, odds, gradient = (tf.cast(score, tf.float64) for score in scores)
+        margin, *others = (tf.cast(score, tf.float64) for score in scores)
         margin = tf.where(tf.math.is_nan(margin), tf.float64.max, margin + state["slack"])
         state = state | {"step": state["step"] + 1, "queries": state["queries"] + 1}
-        state |= self.search.update(state, clouds, Feedback(margin, odds, gradient))
+        state |= self.search.update(state, clouds, Feedback(margin, *others))
         return state, self.search.done(state)
 
     def _traced(self, function: Callable[..., Any], state: State, *others: tf.Tensor) -> Any:
         """Calls `function` through one trace, for any number of clouds and points."""
         if function.__name__ not in self._graphs:
-            specs = [tf.nest.map_structure(_any_batch, state)] + [
+            specs = [{name: any_rows(v, self.search.per_point) for name, v in state.items()}] + [
                 tf.TensorSpec(self._clouds.shape[: value.shape.rank], value.dtype)
                 for value in others
             ]
@@ -145,8 +150,10 @@ class Runner:
         return self._graphs[function.__name__](state, *others)
 
 
-def _any_batch(value: tf.Tensor) -> tf.TensorSpec:
-    return tf.TensorSpec((None, *value.shape[1:]), value.dtype)
+def any_rows(value: tf.Tensor, per_point: bool = False) -> tf.TensorSpec:
+    """For such tensors with any number of clouds and, if `per_point`, of points."""
+    free = 2 if per_point and value.shape.rank == 3 else 1
+    return tf.TensorSpec([None] * free + value.shape[free:], value.dtype)
 
 
 def _tensors(state: State) -> State:

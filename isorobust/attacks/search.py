@@ -21,6 +21,7 @@ def initial_state(labels: np.ndarray, targeted: bool) -> State:
         "step": np.zeros(count, np.int32),  # Passes in the current search.
         "queries": np.zeros(count, np.int32),  # Passes in all.
         "slack": np.zeros(count),  # Margin demanded on top, after a refuted success.
+        "exhaustive": np.zeros(count, bool),  # Whether to go on after a success, as for training.
         # Of the best attempt so far:
         "found": np.zeros(count, bool),
         "margin": np.full(count, np.inf),
@@ -35,7 +36,10 @@ class Search(abc.ABC):
     that they change. What cannot compile goes in `draw` and `observe`, which run on the host.
     """
 
-    needs_gradient = False
+    # The score of `Feedback` whose gradient it needs, if any. True means the margin.
+    needs_gradient: bool | str = False
+    # Whether its fields with three axes have a row per point, and so vary in size between calls.
+    per_point = False
     # Whether every attempt is an isometry, and so has the clean cloud's neighbourhoods.
     is_isometry = False
     # The most steps of a search that needs `draw` and `observe` around each, and otherwise 0.
@@ -83,3 +87,17 @@ def full(state: State, value: Any, dtype: tf.DType = tf.float64) -> tf.Tensor:
     """`value`, a number or an array, once for each cloud."""
     value = tf.constant(value, dtype)
     return tf.broadcast_to(value, [tf.shape(state["step"])[0], *value.shape])
+
+
+def dot(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
+    """`(B,)`, over all other axes."""
+    return tf.reduce_sum(first * second, axis=(1, 2))
+
+
+def length(values: tf.Tensor) -> tf.Tensor:
+    return tf.sqrt(dot(values, values))
+
+
+def scaled(values: tf.Tensor, factor: Any, divisor: Any = 1.0) -> tf.Tensor:
+    """Each cloud's values times its factor over its divisor, or 0 where that is 0."""
+    return values * tf.math.divide_no_nan(factor, tf.cast(divisor, tf.float64))[:, None, None]

@@ -34,7 +34,13 @@ def flag(default: bool) -> Any:
     return setting(default, lambda value: isinstance(value, bool | np.bool_), "True or False")
 
 
-def choice(default: str, *others: str) -> Any:
+def optional(field: Any) -> Any:
+    """That field, but None by default."""
+    accepts, meaning = field.metadata["accepts"], field.metadata["meaning"]
+    return setting(None, lambda value: value is None or accepts(value), f"None or {meaning}")
+
+
+def choice(default: Any, *others: Any) -> Any:
     options = (default, *others)
     return setting(default, options.__contains__, "one of " + ", ".join(map(repr, options)))
 

@@ -1,4 +1,4 @@
-"""Find out how little turning breaks a classifier."""
+"""Find out how little turning or bending breaks a classifier."""
 
 from pathlib import Path
 from typing import Any
@@ -32,12 +32,22 @@ def define_flags(values: flags.FlagValues) -> None:
         **own,
     )
     flags.DEFINE_list(
-        "attacks", "TSI,CTRI,MinimalStretch", "Which to run beside WorstCaseRotation.", **own
+        "attacks",
+        "TSI,CTRI,MinimalStretch",
+        "Which to run beside WorstCaseRotation. There are also CarliniWagner, SpectralAttack, "
+        "UniversalSpectralAttack, PGD, PointDrop and PointAdd.",
+        **own,
     )
     flags.DEFINE_integer("max_samples", 10, "Draws per cloud, for TSI and CTRI.", 1, **own)
     flags.DEFINE_integer("max_iter", 50, "Steps per cloud, for CTRI.", 0, **own)
     flags.DEFINE_integer(
-        "stretch_clouds", 500, "The sample for CTRI and MinimalStretch; 0 means all.", 0, **own
+        "stretch_clouds", 500, "The sample for attacks with gradients; 0 means all.", 0, **own
+    )
+    flags.DEFINE_float("eps", None, "The budget of PGD. By default, the field's usual.", 0, **own)
+    flags.DEFINE_enum("norm", "inf", ["inf", "2"], "The norm of PGD.", case_sensitive=False, **own)
+    flags.DEFINE_integer("bandwidth", 40, "Eigenfunctions, for the spectral attacks.", 1, **own)
+    flags.DEFINE_bool(
+        "meshes", None, "Attack vertices, not samples. By default, if a model takes faces.", **own
     )
     flags.DEFINE_float(
         "certify", None, "Also certify the model, smoothed with this sigma in radians.", 0, **own
@@ -51,19 +61,21 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
-    from isorobust.data import built_in_shapes
     from isorobust.data.arrays import read_class_names
     from isorobust.estimators import load_model
+    from isorobust.estimators.faces import faces_input
     from isorobust.evaluation import audit, compare
+    from isorobust.evaluation.matching import built_in
 
     if len(set(values.model)) < len(values.model):
         raise ValueError("The same --model is given twice.")
     models = {source: load_model(source) for source in values.model}
     points, columns = map(_agreed, zip(*map(_input_sizes, models.values()), strict=True))
+    meshes = any(map(faces_input, models.values())) if values.meshes is None else values.meshes
     if values.data:
-        data = common.load_data(values, points, columns)
+        data = common.load_data(values, None if meshes else points, columns, meshes)
     else:
-        data = built_in_shapes(points=values.points or points or 1024, seed=values.seed)
+        data = built_in(meshes, points=values.points or points or 1024, seed=values.seed)
     names = ("out", "max_angle", "attacks", "max_samples", "max_iter", "stretch_clouds", "normals")
     run, subject = (compare, models) if len(models) > 1 else (audit, models[values.model[0]])
     report = run(
@@ -71,7 +83,8 @@ def run(values: flags.FlagValues) -> None:
         data,
         class_names=values.class_names and read_class_names(Path(values.class_names)),
         up_axis=values.model_up_axis,
-        **common.pick(values, "certify", "certify_clouds", "certify_samples"),
+        norm=2 if values.norm == "2" else "inf",
+        **common.pick(values, "eps", "bandwidth", "certify", "certify_clouds", "certify_samples"),
         **common.pick(values, *names, "batch_size", "seed", "verbose"),
     )
     if values.export:

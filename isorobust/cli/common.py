@@ -38,13 +38,17 @@ def define_data_flags(values: flags.FlagValues, split: str, required: bool) -> N
     flags.DEFINE_bool("verbose", True, "Show progress.", **own)
 
 
-def load_data(values: flags.FlagValues, points: int | None, columns: int | None) -> Any:
+def load_data(
+    values: flags.FlagValues, points: int | None, columns: int | None, meshes: bool = False
+) -> Any:
     """The `Dataset` that the flags describe, for a model with these input sizes, if it has any."""
     from isorobust.data import load_dataset
 
     names = ("split", "normalize", "up_axis", "classes", "seed", "verbose")
-    data = load_dataset(values.data, points=values.points or points, **pick(values, *names))
-    if columns == 3 < data.clouds.shape[2]:
+    data = load_dataset(
+        values.data, points=values.points or points, meshes=meshes, **pick(values, *names)
+    )
+    if not meshes and columns == 3 < data.clouds.shape[2]:
         note = "The model takes xyz alone, so further columns were left out."
         return dataclasses.replace(data, clouds=data.clouds[..., :3], notes=(*data.notes, note))
     return data

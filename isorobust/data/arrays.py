@@ -14,9 +14,10 @@ from isorobust.data import catalog
 from isorobust.data.files import Shape
 from isorobust.data.labels import class_indices
 from isorobust.data.source import Source
+from isorobust.geometry.meshes import checked_faces, faces_of_each
 
 HDF5_SUFFIXES = (".h5", ".hdf5")
-CLOUD_KEYS = ("points", "clouds", "data", "x")
+CLOUD_KEYS = ("points", "clouds", "data", "x", "vertices")
 LABEL_KEYS = ("labels", "label", "y", "targets", "target")
 SHAPES_PER_READ = 64
 
@@ -29,18 +30,37 @@ def npz_source(path: Path, split: str) -> Source:
             scale, up_axis, names = (
                 _entry(file, [key], split) for key in ("scale", "up_axis", "names")
             )
+            faces, sizes, is_train = (
+                _entry(file, [key], split) for key in ("faces", "num_vertices", "is_train")
+            )
+            faces = faces_of_each(faces, len(clouds))
+            for name, entry in ("num_vertices", sizes), ("is_train", is_train):
+                if entry is not None and entry.shape != (len(clouds),):
+                    raise ValueError(f"its {name} must have one entry for each shape")
+            chosen = np.arange(len(clouds))
+            if is_train is not None and split != "all":
+                if split not in ("train", "test"):
+                    raise ValueError(f"it has no split {split!r}, only train, test and all")
+                chosen = np.flatnonzero(is_train.astype(bool) == (split == "train"))
     except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
     # Whole numbers with a scale are a compact way to store coordinates.
     is_packed = scale is not None and scale.size == 1 and clouds.dtype.kind in "iu"
     factor = np.float32(scale.item() if is_packed else 1)
+
+    def shape(row: int) -> Shape:
+        vertices = clouds[row, : None if sizes is None else sizes[row]] * factor
+        return Shape(
+            vertices, None if faces[row] is None else checked_faces(faces[row], len(vertices))
+        )
+
     return Source(
-        lambda rows: (Shape(clouds[row] * factor) for row in rows),
-        len(clouds),
-        labels,
+        lambda rows: map(shape, chosen[rows]),
+        len(chosen),
+        None if labels is None else labels[chosen],
         class_names,
         up_axis=None if up_axis is None else _texts(up_axis)[0].lower(),
-        names=_texts(names) if names is not None and len(names) == len(clouds) else None,
+        names=_texts(names[chosen]) if names is not None and len(names) == len(clouds) else None,
     )
 
 

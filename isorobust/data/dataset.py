@@ -1,6 +1,7 @@
-"""A set of equally large clouds, and what is known about them."""
+"""A set of equally large clouds or of meshes, and what is known about them."""
 
 import dataclasses
+import itertools
 import re
 import tempfile
 from collections import defaultdict
@@ -26,14 +27,16 @@ class Dataset:
         up_axis: `"x"`, `"y"` or `"z"`, if known.
         names: Where each cloud came from, if known.
         notes: What was done to the data or passed over, in sentences for the user.
+        faces: The triangles of each, if these are meshes. `clouds` may then be a list.
     """
 
-    clouds: np.ndarray
+    clouds: Any
     labels: np.ndarray | None = None
     class_names: tuple[str, ...] | None = None
     up_axis: str | None = None
     names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
+    faces: Any = None
 
     def __len__(self) -> int:
         return len(self.clouds)
@@ -41,6 +44,9 @@ class Dataset:
     def as_tf_dataset(self, batch_size: int = 32, shuffle: bool = False, seed: int = 0) -> Any:
         """A `tf.data.Dataset` of `(clouds, labels)`, or clouds alone, read a batch at a time."""
         import tensorflow as tf
+
+        if self.faces is not None:
+            raise ValueError("Meshes differ in size, so pass `clouds` and `faces` themselves.")
 
         def read(rows: tf.Tensor) -> Any:
             clouds = tf.numpy_function(self.clouds.__getitem__, [rows], self.clouds.dtype)
@@ -61,8 +67,9 @@ class Dataset:
             note = (
                 f"The data is {self.up_axis} up and the model {up_axis} up, so these were swapped."
             )
+            clouds = list(swapped) if isinstance(self.clouds, list) else gather(swapped, len(self))
             data = dataclasses.replace(
-                data, clouds=gather(swapped, len(self)), up_axis=up_axis, notes=(*self.notes, note)
+                data, clouds=clouds, up_axis=up_axis, notes=(*self.notes, note)
             )
         if class_names is None:
             return data
@@ -83,11 +90,13 @@ def _plain(name: str) -> str:
     return re.sub(r"[\s_-]", "", name.casefold())
 
 
-def same_size_groups(clouds: Iterable[np.ndarray], limit: int) -> Iterator[np.ndarray]:
-    """Indices of clouds that can share a batch, at most `limit` at a time."""
+def same_size_groups(
+    clouds: Iterable[np.ndarray], limit: int, kinds: Iterable[Any] = ()
+) -> Iterator[np.ndarray]:
+    """Indices of clouds of one size and, if given, one kind, at most `limit` at a time."""
     by_size = defaultdict(list)
-    for index, cloud in enumerate(clouds):
-        by_size[len(cloud)].append(index)
+    for index, key in enumerate(itertools.zip_longest(map(len, clouds), kinds)):
+        by_size[key].append(index)
     for indices in by_size.values():
         yield from np.split(np.array(indices), range(limit, len(indices), limit))
 

@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from tqdm.auto import tqdm
@@ -35,6 +36,7 @@ def load_dataset(
     normalize: bool | None = None,
     up_axis: str | None = None,
     classes: Sequence[str] | None = None,
+    meshes: bool = False,
     seed: int = 0,
     verbose: bool = True,
 ) -> Dataset:
@@ -49,6 +51,7 @@ def load_dataset(
             files and raw releases are, and prepared arrays are not.
         up_axis: The data's upright axis, if it does not know it or has it wrong.
         classes: The names of the only classes to take.
+        meshes: Whether meshes keep their vertices and faces. Otherwise their surfaces are sampled.
         seed: For sampling.
         verbose: Whether a long read shows a progress bar.
     """
@@ -72,11 +75,18 @@ def load_dataset(
             cloud = as_cloud(shape, name, count or size, seed, found.spread_first)
             yield to_unit_sphere(cloud) if normalize else cloud.astype(np.result_type(cloud, "f4"))
 
-    try:
-        array = gather(clouds(points), len(rows))
-    except _SizesDiffer:
-        points = DEFAULT_POINTS
-        array = gather(clouds(points), len(rows))
+    array: Any
+    faces = None
+    if meshes:
+        if points:
+            raise ValueError("Meshes keep their vertices, so they take no number of points.")
+        array, faces = map(list, zip(*_meshes(found, rows, normalize), strict=True))
+    else:
+        try:
+            array = gather(clouds(points), len(rows))
+        except _SizesDiffer:
+            points = DEFAULT_POINTS
+            array = gather(clouds(points), len(rows))
     notes = [*found.notes]
     if len(rows) < found.count:
         notes.append(
@@ -93,7 +103,16 @@ def load_dataset(
         up_axis,
         found.names and tuple(found.names[row] for row in rows),
         tuple(notes),
+        faces,
     )
+
+
+def _meshes(source: Source, rows: np.ndarray, normalize: bool) -> Iterator[tuple[Any, Any]]:
+    for row, shape in zip(rows, source.read(rows), strict=True):
+        if shape.faces is None:
+            name = source.names[row] if source.names else f"shape {row}"
+            raise ValueError(f"Cannot use {name} as a mesh: it has no faces.")
+        yield to_unit_sphere(shape.vertices) if normalize else shape.vertices, shape.faces
 
 
 def as_cloud(

@@ -9,25 +9,28 @@ import tensorflow as tf
 from isorobust import storage
 from isorobust.attacks import inputs
 from isorobust.data.dataset import same_size_groups
+from isorobust.geometry.meshes import checked_faces_of_each
 
 
 class Batches:
     """Arrays `x` and `y`, or a `tf.data.Dataset` of such pairs, batched or not.
 
+    For meshes, arrays come with `faces`, and a dataset has `(vertices, faces)` in place of clouds.
+
     Attributes:
         count: Batches in an epoch, if that is known.
     """
 
-    def __init__(self, x: Any, y: Any, batch_size: int) -> None:
+    def __init__(self, x: Any, y: Any, faces: Any, batch_size: int) -> None:
         self.batch_size = batch_size
         self.dataset = None
         if isinstance(x, tf.data.Dataset):
             spec = x.element_spec
-            if y is not None or not isinstance(spec, tuple) or len(spec) != 2:
+            if y is not None or faces is not None or not isinstance(spec, tuple) or len(spec) != 2:
                 raise ValueError(
-                    "A dataset must yield (clouds, labels) pairs, and then takes no y."
+                    "A dataset must yield (clouds, labels) pairs, and then takes no y or faces."
                 )
-            self.dataset = x.batch(batch_size) if spec[0].shape.rank == 2 else x
+            self.dataset = x.batch(batch_size) if tf.nest.flatten(spec)[0].shape.rank == 2 else x
             size = int(self.dataset.cardinality())
             if size == tf.data.INFINITE_CARDINALITY:
                 raise ValueError("This dataset never ends. Give one epoch, without repeat().")
@@ -37,8 +40,9 @@ class Batches:
                 raise ValueError("Training needs labels y.")
             self.clouds = inputs.as_clouds(x)
             self.labels = np.asarray(y)
+            self.faces = checked_faces_of_each(inputs.on_host(faces), self.clouds)
             self.check_labels(None)
-            self.count = sum(1 for _ in same_size_groups(self.clouds, batch_size))
+            self.count = sum(1 for _ in self._groups(np.arange(len(self.clouds))))
         if self.count == 0:
             raise ValueError("There are no clouds.")
 
@@ -47,17 +51,26 @@ class Batches:
         if self.dataset is None:
             inputs.as_labels(self.labels, len(self.clouds), num_classes)
 
-    def epoch(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Arrays come in a new order each time, and a dataset as it is."""
+    def epoch(self, rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, Any]]:
+        """Clouds, labels and any faces. Arrays come in a new order, and a dataset as it is."""
         if self.dataset is not None:
-            yield from self.dataset.as_numpy_iterator()
+            for x, y in self.dataset.as_numpy_iterator():
+                yield (x[0], y, x[1]) if isinstance(x, tuple) else (x, y, None)
             return
-        order = rng.permutation(len(self.clouds))
-        for rows in same_size_groups([self.clouds[row] for row in order], self.batch_size):
-            yield np.array([self.clouds[row] for row in order[rows]]), self.labels[order[rows]]
+        for rows in self._groups(rng.permutation(len(self.clouds))):
+            yield (
+                np.array(inputs.pick(self.clouds, rows)),
+                self.labels[rows],
+                inputs.pick(self.faces, rows),
+            )
+
+    def _groups(self, order: np.ndarray) -> Iterator[np.ndarray]:
+        kinds = map(len, inputs.pick(self.faces, order) or ())
+        groups = same_size_groups(inputs.pick(self.clouds, order), self.batch_size, kinds)
+        return (order[rows] for rows in groups)
 
     def fingerprint(self) -> str:
         """To tell whether a checkpoint is of this data. Of a dataset, only the layout is known."""
         if self.dataset is not None:
             return f"{self.dataset.element_spec}, {self.count}"
-        return storage.fingerprint([*self.clouds, self.labels])
+        return storage.fingerprint([*self.clouds, self.labels, *(self.faces or ())])

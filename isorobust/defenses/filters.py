@@ -2,19 +2,19 @@
 
 import dataclasses
 import sys
-from typing import Any, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
 from keras import ops
 
-from isorobust.attacks import Result, inputs
+from isorobust.attacks import inputs
+from isorobust.attacks.base import ResultT
 from isorobust.estimators import Estimator
 from isorobust.geometry import neighbours
-from isorobust.geometry.batches import pick, scatter
+from isorobust.geometry.batches import pick, scatter, with_stand_ins
 
 Tensor = Any
-ResultT = TypeVar("ResultT", bound=Result)
 
 
 class InputFilter(keras.Layer):
@@ -110,11 +110,7 @@ class SOR(InputFilter):
         return spacing <= 1.00001 * mean + self.alpha * spread
 
     def kept(self, clouds: Tensor) -> Tensor:
-        stays = ops.cast(self.mask(clouds), "int32")
-        places = ops.arange(ops.shape(stays)[1], dtype="int32")[None]
-        repeats = ops.cumsum(1 - stays, axis=1) % ops.sum(stays, axis=1, keepdims=True)
-        stand_ins = ops.take_along_axis(ops.argsort(-stays, axis=1), repeats, axis=1)
-        return ops.where(stays > 0, places, stand_ins)
+        return with_stand_ins(self.mask(clouds))
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape

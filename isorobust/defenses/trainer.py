@@ -19,9 +19,10 @@ from isorobust.attacks.isometry import IsometryAttack
 from isorobust.defenses import checkpoint
 from isorobust.defenses.batches import Batches
 from isorobust.defenses.pool import MatrixPool
-from isorobust.defenses.steps import TrainStep
+from isorobust.defenses.steps import TrainStep, model_inputs
 from isorobust.estimators import Estimator
 from isorobust.geometry.linear import transform
+from isorobust.geometry.meshes import checked_faces_of_each
 
 # The cheap mode attacks one batch in this many.
 CHEAP_PERIOD = 12
@@ -59,6 +60,8 @@ class AdversarialTrainer:
             raise TypeError("attacks must be an attack of isorobust.attacks, or a list of them.")
         if any(attack.targeted for attack in attacks):
             raise ValueError("Training needs untargeted attacks.")
+        if unfit := [type(attack).__name__ for attack in attacks if not attack.trains]:
+            raise ValueError(f"{unfit[0]} is not for training.")
         if cheap and not all(isinstance(attack, IsometryAttack) for attack in attacks):
             raise ValueError("The cheap mode reuses matrices, so it takes only isometry attacks.")
         if not 0 < ratio <= 1:
@@ -79,6 +82,7 @@ class AdversarialTrainer:
         batch_size: int = 32,
         nb_epochs: int = 20,
         *,
+        faces: Any = None,
         validation_data: Any = None,
         callbacks: Sequence[keras.callbacks.Callback] = (),
         checkpoints: storage.PathLike | None = None,
@@ -95,7 +99,8 @@ class AdversarialTrainer:
             y: Class indices or one-hot rows.
             batch_size: Unless the dataset is batched already.
             nb_epochs: In all, counting those in the checkpoint.
-            validation_data: A pair `(x, y)`, or a dataset.
+            faces: For meshes, as for an attack. A dataset yields `((vertices, faces), labels)`.
+            validation_data: `(x, y)`, `(x, y, faces)` or a dataset.
             callbacks: They get `model`, so that a `ModelCheckpoint` saves that.
             checkpoints: A folder that holds the last finished epoch. The same call resumes from it.
             verbose: Whether to show progress.
@@ -103,12 +108,12 @@ class AdversarialTrainer:
         for name, value in ("batch_size", batch_size), ("nb_epochs", nb_epochs):
             if not isinstance(value, numbers.Integral) or value < 1:
                 raise ValueError(f"{name} must be a whole number from 1, not {value!r}.")
-        batches, held_out = Batches(x, y, batch_size), None
+        batches, held_out = Batches(x, y, faces, batch_size), None
         if isinstance(validation_data, tuple | list):
-            held_out = Batches(validation_data[0], validation_data[1], batch_size)
+            held_out = Batches(*(*validation_data, None)[:3], batch_size)
         elif validation_data is not None:
-            held_out = Batches(validation_data, None, batch_size)
-        self._prepare(next(batches.epoch(np.random.default_rng(0)))[0])
+            held_out = Batches(validation_data, None, None, batch_size)
+        self._prepare(*next(batches.epoch(np.random.default_rng(0)))[::2])
         for part in filter(None, (batches, held_out)):
             part.check_labels(self._num_classes)
         path = None
@@ -135,11 +140,11 @@ class AdversarialTrainer:
         hooks.on_train_end(logs)
         return self.model.history
 
-    def train_on_batch(self, x: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    def train_on_batch(self, x: np.ndarray, y: np.ndarray, faces: Any = None) -> dict[str, float]:
         """One step, for a loop of your own. Returns the batch's metrics."""
-        self._prepare(x)
+        self._prepare(x, faces)
         self.model.reset_metrics()
-        return self._step(x, y)[0]
+        return self._step(x, y, faces)[0]
 
     def _epoch(self, batches: Batches, epoch: int, hooks: Any) -> dict[str, float]:
         self.model.reset_metrics()
@@ -155,17 +160,15 @@ class AdversarialTrainer:
                 break
         return logs
 
-    def _step(self, x: Any, y: Any) -> tuple[dict[str, float], np.ndarray]:
+    def _step(self, x: Any, y: Any, faces: Any) -> tuple[dict[str, float], np.ndarray]:
         """The running metrics, and which of the attacked clouds were fooled."""
         iteration = int(self.model.optimizer.iterations)
         rng = np.random.default_rng([self.seed, iteration, 1])
         order, count = rng.permutation(len(x)), math.ceil(self.ratio * len(x))
         labels = inputs.as_labels(y, len(x), self._num_classes)
-        batch = (
-            np.asarray(inputs.as_clouds(x), np.float32)[order],
-            self._targets(y, labels)[order],
-            count,
-        )
+        clouds = np.asarray(inputs.as_clouds(x), np.float32)[order]
+        faces = inputs.pick(checked_faces_of_each(faces, x), order)
+        batch = clouds, faces, self._targets(y, labels)[order], count
         labels = labels[order]
 
         turn, wait = divmod(iteration, CHEAP_PERIOD if self.cheap else 1)
@@ -173,7 +176,9 @@ class AdversarialTrainer:
             (logs,) = self._reuse(*batch, self.pool.draw(labels[:count], rng))
             return _floats(logs), np.zeros(0, bool)
         driver, step = self._drivers[1][turn % len(self.attacks)]
-        logs, state, histories = step(*batch, *driver.start(labels[:count]))
+        logs, state, histories = step(
+            *batch, *driver.start(clouds[:count], labels[:count], faces and faces[:count])
+        )
         driver.observe(histories)
         if self.cheap:
             self.pool.add(labels[:count], state["matrix"].numpy())
@@ -192,25 +197,28 @@ class AdversarialTrainer:
     def _validate(self, batches: Batches) -> dict[str, float]:
         sums: dict[str, float] = {}
         total = 0
-        for x, y in batches.epoch(np.random.default_rng(0)):
+        for x, y, faces in batches.epoch(np.random.default_rng(0)):
             labels = inputs.as_labels(y, len(x), self._num_classes)
-            logs = self.model.test_on_batch(x, self._targets(y, labels), return_dict=True)
-            stands = self._judge.predict(x) == labels
+            given = model_inputs(self.model, x, [] if faces is None else [np.array(faces)])
+            logs = self.model.test_on_batch(given, self._targets(y, labels), return_dict=True)
+            stands = self._judge.predict(x, faces=faces) == labels
             for attack in self.attacks:
-                attempts = attack.generate(x[stands], labels[stands])
-                stands[stands] = self._judge.predict(attempts) == labels[stands]
+                left = inputs.pick(faces, np.flatnonzero(stands))
+                attempts = attack.generate(x[stands], labels[stands], left)
+                stands[stands] = self._judge.predict(attempts, faces=left) == labels[stands]
             for name, value in (logs | {"robust_accuracy": stands.mean()}).items():
                 sums[f"val_{name}"] = sums.get(f"val_{name}", 0.0) + len(x) * float(value)
             total += len(x)
         return {name: value / total for name, value in sums.items()}
 
-    def _prepare(self, clouds: np.ndarray) -> None:
+    def _prepare(self, clouds: np.ndarray, faces: Any) -> None:
         """Builds the steps, which last until the optimizer or an attack changes."""
         if self._identity() == self._drivers[0]:
             return
         model, sample = self.model, np.asarray(clouds[:2], np.float32)
         self._judge = Estimator(model)
-        behaviour = self._judge.prepare(sample)
+        faces = (checked_faces_of_each(faces, clouds) or [])[:2] or None
+        behaviour = self._judge.prepare(sample, faces)
         self._num_classes = behaviour.num_classes
         if not model.compiled:
             loss = keras.losses.SparseCategoricalCrossentropy(behaviour.outputs == "logits")
@@ -218,7 +226,7 @@ class AdversarialTrainer:
         if not model.optimizer.built:
             model.optimizer.build(model.trainable_variables)
         step = functools.partial(TrainStep, model, self.augmentation)
-        drivers = [InGraph(attack, sample) for attack in self.attacks]
+        drivers = [InGraph(attack, sample, faces) for attack in self.attacks]
         self._drivers = self._identity(), [(d, step(d, d.compiles)) for d in drivers]
         self._reuse = step(self._apply, True)
 
@@ -226,7 +234,7 @@ class AdversarialTrainer:
         attacks = [(repr(attack), id(attack.estimator)) for attack in self.attacks]
         return getattr(self.model, "optimizer", None), attacks
 
-    def _apply(self, clouds: tf.Tensor, matrices: tf.Tensor) -> tuple[tf.Tensor]:
+    def _apply(self, clouds: tf.Tensor, faces: Any, matrices: tf.Tensor) -> tuple[tf.Tensor]:
         normals = any(getattr(attack, "normals", False) for attack in self.attacks)
         return (tf.cast(transform(tf.cast(clouds, tf.float64), matrices, normals), tf.float32),)
 

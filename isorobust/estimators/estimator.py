@@ -1,7 +1,7 @@
 """The one place where an attack meets its victim."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import keras
@@ -12,10 +12,14 @@ from isorobust import storage
 from isorobust.data.dataset import same_size_groups
 from isorobust.devices import on_accelerator
 from isorobust.estimators.detection import Behaviour, connect, observe
-from isorobust.estimators.feedback import Feedback, margin_and_odds
+from isorobust.estimators.faces import faces_input
+from isorobust.estimators.feedback import Feedback, scores_of
 from isorobust.estimators.graphs import Graph
 from isorobust.estimators.victims import Function, Route, TensorFlowVictim, Victim
+from isorobust.geometry.meshes import checked_faces_of_each
 
+# Checked triangles for each shape, or None for clouds.
+Faces = Sequence[np.ndarray] | None
 FRAMEWORKS = ("tensorflow", "torch", "art", "numpy")
 OUTPUTS = ("logits", "probabilities", "labels")
 LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
@@ -30,6 +34,7 @@ class Estimator:
 
     Args:
         fn: A Keras model, a `tf.function`, a `torch.nn.Module`, an ART classifier, or a function.
+            A mesh classifier has a parameter named `faces`, or in Keras a second input.
         framework: `"tensorflow"`, `"torch"`, `"art"` or `"numpy"`.
         outputs: `"logits"` (also for log-probabilities), `"probabilities"` or `"labels"`.
         channels_first: Whether `fn` takes `(B, D, N)`. Your own arrays stay `(B, N, D)`.
@@ -60,7 +65,7 @@ class Estimator:
                 raise ValueError(f"{name} must be one of {', '.join(known)}, not {value!r}.")
         self.fn = fn
         self._connect = connect(fn, framework, channels_first, preprocess)
-        self._outputs = outputs
+        self._outputs, self._mesh = outputs, faces_input(fn)
         layers = fn._flatten_layers() if isinstance(fn, keras.Layer) else []
         # Whether clouds pass through a defence such as `SOR` on their way in.
         self.is_filtered = any(hasattr(part, "filters_input") for part in (preprocess, *layers))
@@ -68,12 +73,24 @@ class Estimator:
         # How often the graphs have gone stale, for those who hold them within their own.
         self.generation = 0
 
-    def prepare(self, clouds: np.ndarray) -> Behaviour:
-        """Finds out, from the first clouds it ever gets, how to call the victim."""
-        if self._behaviour is None:
-            self._sample = np.array(clouds[:2], np.float32)
-            self._victim: Victim = self._connect(self._sample)
+    def prepare(self, clouds: Any, faces: Any = None) -> Behaviour:
+        """Finds out, from the first shapes it gets, how to call the victim."""
+        if faces is None and self._mesh and self._mesh.required:
+            raise ValueError("This model classifies meshes, so it needs `faces`.")
+        mesh = None if faces is None else self._mesh
+        if self._behaviour is None or (mesh is None) != (self._victim.mesh is None):
+            self._behaviour, shared = None, False
+            # A mesh comes twice, so that faces (B, F, 3) cannot pass for (F, 3) by broadcasting.
+            alike = len(clouds) > 1 and not mesh and len(clouds[0]) == len(clouds[1])
+            pair = clouds[:2] if alike else [clouds[0]] * (2 if mesh else 1)
+            self._sample = [np.array(pair, np.float32)]
+            if mesh:
+                faces = checked_faces_of_each(faces, clouds)
+                self._sample.append(np.array([faces[0]] * 2))
+                shared = faces[0] is faces[-1]
+            self._victim: Victim = self._connect(self._sample, mesh, shared)
             self._behaviour = observe(self._victim, self._sample, self._outputs)
+            self._forget()
         return self._behaviour
 
     def refresh(self) -> None:
@@ -83,10 +100,18 @@ class Estimator:
         """
         if not self.in_graph or self._victim.is_own_graph or self.behaviour.random:
             return
-        if not _close(self._traced(self._sample), self._victim.predict(self._sample)):
-            self.generation += 1
-            for name in "_traced", "_route", "_passes":
-                vars(self).pop(name, None)
+        if not _close(self._traced(*self._sample), self._victim.predict(*self._sample)):
+            self._forget()
+
+    def _forget(self) -> None:
+        self.generation += 1
+        for name in "_traced", "_route", "_passes", "_finder", "has_gradients":
+            vars(self).pop(name, None)
+
+    @property
+    def takes_faces(self) -> bool:
+        """Whether the model is a mesh classifier."""
+        return self._mesh is not None
 
     @property
     def behaviour(self) -> Behaviour:
@@ -95,49 +120,68 @@ class Estimator:
             raise RuntimeError("This estimator has seen no clouds yet: call prepare(clouds).")
         return self._behaviour
 
-    def predict(self, clouds: Any, batch_size: int = 32) -> np.ndarray:
-        """The class `(B,)` that the user's own, unmodified model gives each cloud."""
+    def predict(self, clouds: Any, batch_size: int = 32, faces: Any = None) -> np.ndarray:
+        """The class `(B,)` that the user's own, unmodified model gives each shape."""
         predictions = np.zeros(len(clouds), np.int64)
-        for rows in same_size_groups(clouds, batch_size):
+        if not len(clouds):
+            return predictions
+        faces = checked_faces_of_each(faces if self.takes_faces else None, clouds)
+        gives_labels = self.prepare(clouds, faces).outputs == "labels"
+        for rows in self.groups(clouds, faces, batch_size):
             batch = np.array([clouds[row] for row in rows], np.float32)
-            gives_labels = self.prepare(batch).outputs == "labels"
-            output = self._unmodified(batch)
+            output = self._unmodified(batch, *self.faces_at(faces, rows))
             if np.isnan(output).any():
                 raise ValueError("The model returns NaN for a cloud with finite coordinates.")
             predictions[rows] = output.reshape(-1) if gives_labels else output.argmax(axis=1)
         return predictions
 
-    def logits(self, clouds: Any) -> tf.Tensor:
+    def groups(self, clouds: Any, faces: Faces, limit: int) -> Iterator[np.ndarray]:
+        """Indices of shapes that the victim can take in one batch, at most `limit` at a time."""
+        if faces is None or not (mesh := self._victim.mesh):
+            return same_size_groups(clouds, limit)
+        kinds = (hash(each.tobytes()) if mesh.shared else len(each) for each in faces)
+        return same_size_groups(clouds, limit, kinds)
+
+    def faces_at(self, faces: Faces, rows: Any) -> list[np.ndarray]:
+        """What a mesh classifier takes beside the vertices of these rows. For others, nothing."""
+        return [np.array([faces[row] for row in rows])] if faces and self.takes_faces else []
+
+    def logits(self, clouds: Any, faces: Any = None) -> tf.Tensor:
         """Logits `(B, C)` by the fast route, differentiable if the victim is.
 
-        Behind probabilities that hide their logits, these are the logarithms.
+        Behind probabilities that hide their logits, these are the logarithms. `faces` are
+        `(B, F, 3)`.
         """
         if not tf.is_symbolic_tensor(clouds):
-            self.prepare(clouds)
+            self.prepare(clouds, faces)
         if self.behaviour.outputs == "labels":
             raise ValueError("The model returns labels, so it has no logits.")
         self._victim.records_gradient = True
-        return self._scores(self._route, tf.cast(clouds, tf.float32))
+        given = [tf.cast(faces, tf.int32)] if self._victim.mesh else []
+        return self._scores(self._route, tf.cast(clouds, tf.float32), *given)
 
     def feedback(
-        self, clouds: Any, labels: Any, targeted: Any, gradient: bool, neighbourhoods: Any = ()
+        self, clouds: Any, labels: Any, targeted: Any, gradient: bool | str, given: Any = ()
     ) -> Feedback:
         """One pass over float32 clouds, with an int32 label and a bool `targeted` for each.
 
-        `neighbourhoods` are those of the same clouds before an isometry.
+        `gradient` names the score to differentiate, and True means the margin. `given` are a mesh
+        classifier's faces, or the neighbourhoods of the same clouds before an isometry.
         """
-        run = self._passes[gradient, bool(neighbourhoods)]
-        return Feedback(*map(tf.convert_to_tensor, run(clouds, labels, targeted, *neighbourhoods)))
+        score = "margin" if gradient is True else gradient or None
+        run = self._passes[score, bool(given) and not self._victim.mesh]
+        return Feedback(*map(tf.convert_to_tensor, run(clouds, labels, targeted, *given)))
 
     def neighbourhoods(self, clouds: Any) -> list[Any]:
         """What the victim finds in float32 clouds and no isometry changes. For most, nothing."""
         return self._finder(clouds) if self._finder else []
 
-    def fingerprint(self, clouds: Iterable[np.ndarray]) -> str:
-        """A digest of the weights and of the answers on these clouds, to tell models apart."""
+    def fingerprint(self, clouds: Any, faces: Faces = None) -> str:
+        """A digest of the weights and of the answers on these shapes, to tell models apart."""
         weights, answers = self._victim.weights(), []
-        for cloud in [] if self.behaviour.random else clouds:
-            answer = np.asarray(self._unmodified(np.asarray(cloud[None], np.float32)), float)
+        for row in range(0 if self.behaviour.random else len(clouds)):
+            inputs = np.asarray(clouds[row][None], np.float32), *self.faces_at(faces, [row])
+            answer = np.asarray(self._unmodified(*inputs), float)
             # The last digits of a score differ between machines, and the weights say more.
             answers.append(answer.argmax(axis=-1) if weights else answer.round(3))
         return storage.fingerprint([*weights, *answers])
@@ -148,7 +192,8 @@ class Estimator:
         if not self._victim.differentiable or self.behaviour.outputs == "labels":
             return False
         try:
-            self.feedback(self._sample[:1], np.zeros(1, np.int32), np.zeros(1, bool), gradient=True)
+            cloud, *faces = (part[:1] for part in self._sample)
+            self.feedback(cloud, np.zeros(1, np.int32), np.zeros(1, bool), True, faces)
         except LookupError:  # Also what TensorFlow raises for an operation with no gradient.
             return False
         return True
@@ -158,8 +203,8 @@ class Estimator:
         """Whether the victim is a TensorFlow graph, and so can join a compiled loop."""
         return isinstance(self._victim, TensorFlowVictim)
 
-    def _unmodified(self, clouds: np.ndarray) -> np.ndarray:
-        return self._traced(clouds) if self._victim.is_own_graph else self._victim.predict(clouds)
+    def _unmodified(self, *inputs: np.ndarray) -> np.ndarray:
+        return (self._traced if self._victim.is_own_graph else self._victim.predict)(*inputs)
 
     @functools.cached_property
     def _traced(self) -> Graph:
@@ -176,19 +221,19 @@ class Estimator:
             return next((route for route in shortcuts if self._agrees(route)), plain)
 
     def _agrees(self, route: Route) -> bool:
-        def output(clouds: tf.Tensor) -> tf.Tensor:
+        def output(clouds: tf.Tensor, *faces: tf.Tensor) -> tf.Tensor:
             with tf.GradientTape(watch_accessed_variables=False) as tape:
                 tape.watch(clouds)
-                values, before_softmax = route(clouds)
+                values, before_softmax = route(clouds, *faces)
             if before_softmax:
                 tape.gradient(values, clouds)  # Opening a call can break a custom gradient.
             return tf.nn.softmax(values) if before_softmax else values
 
         try:
-            found = Graph(output, compiled=False)(self._sample)
+            found = Graph(output, compiled=False)(*self._sample)
         except Exception:  # A shortcut may fail in any way: the model then runs as it is.
             return False
-        return _close(found, self._victim.predict(self._sample))
+        return _close(found, self._victim.predict(*self._sample))
 
     @functools.cached_property
     def _finder(self) -> Graph | None:
@@ -201,11 +246,11 @@ class Estimator:
         return Graph(victim.neighbourhoods, compiled=True) if agrees else None
 
     @functools.cached_property
-    def _passes(self) -> dict[tuple[bool, bool], Callable[..., Any]]:
-        """By whether they give a gradient, and whether they take neighbourhoods."""
+    def _passes(self) -> dict[tuple[str | None, bool], Callable[..., Any]]:
+        """By the score whose gradient they give, and whether they take neighbourhoods."""
         passes = {
             (gradient, given): functools.partial(self._pass, route, gradient)
-            for gradient in (False, True)
+            for gradient in (None, *Feedback._fields[:-1])
             for given, route in ((False, self._route), (True, self._victim.route_with))
         }
         if self.in_graph:
@@ -213,10 +258,16 @@ class Estimator:
         return dict(passes)
 
     def _pass(
-        self, route: Route, gradient: bool, clouds: Any, labels: Any, targeted: Any, *found: Any
-    ) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
+        self,
+        route: Route,
+        gradient: str | None,
+        clouds: Any,
+        labels: Any,
+        targeted: Any,
+        *found: Any,
+    ) -> tuple[tf.Tensor, ...]:
         clouds, labels = tf.convert_to_tensor(clouds), tf.convert_to_tensor(labels)
-        self._victim.records_gradient = gradient
+        self._victim.records_gradient = bool(gradient)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             if gradient:
                 tape.watch(clouds)
@@ -226,13 +277,13 @@ class Estimator:
                 is_label = tf.cast(tf.reshape(scores, [-1]), tf.int32) == labels
                 scores, labels = tf.one_hot(tf.cast(is_label, tf.int32), 2), tf.ones_like(labels)
             # Within a graph, a foreign model's output has no known shape.
-            margin, odds = margin_and_odds(tf.ensure_shape(scores, (None, None)), labels, targeted)
+            named = scores_of(tf.ensure_shape(scores, (None, None)), labels, targeted)
         if not gradient:
-            return margin, odds, clouds[:, :0]
-        if (slope := tape.gradient(margin, clouds)) is None:
+            return *named.values(), clouds[:, :0]
+        if (slope := tape.gradient(named[gradient], clouds)) is None:
             raise LookupError("No gradient reaches the clouds.")
         slope = tf.ensure_shape(tf.convert_to_tensor(slope), clouds.shape)
-        return margin, odds, tf.where(tf.math.is_finite(slope), slope, 0.0)
+        return *named.values(), tf.where(tf.math.is_finite(slope), slope, 0.0)
 
     def _scores(self, route: Route, clouds: tf.Tensor, *found: Any) -> tf.Tensor:
         values, before_softmax = route(clouds, *found)

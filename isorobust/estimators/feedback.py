@@ -11,31 +11,35 @@ RELATIVE_MARGIN = 1e-5
 
 
 class Feedback(NamedTuple):
-    """Both scores fall as the attack gets nearer its goal.
+    """All three scores fall as the attack gets nearer its goal.
 
     Attributes:
         margin: `(B,)`. The lead of the label's logit over its best rival (targeted: the reverse),
             plus the safety margin. Negative means fooled.
         odds: `(B,)`. The label's log-odds (targeted: negated). It orders attempts as the label's
             probability does, and does not saturate.
-        gradient: `(B, N, D)`, of `margin` with respect to the clouds; empty if not asked for.
+        gap: `(B,)`. The lead as for `margin`, but in probability.
+        gradient: `(B, N, D)`, of one score with respect to the clouds; empty if not asked for.
     """
 
     margin: tf.Tensor
     odds: tf.Tensor
+    gap: tf.Tensor
     gradient: tf.Tensor
 
 
-def margin_and_odds(
-    logits: tf.Tensor, labels: tf.Tensor, targeted: tf.Tensor
-) -> tuple[tf.Tensor, tf.Tensor]:
-    """The two scores of `Feedback`, from logits `(B, C)` and labels `(B,)`."""
+def scores_of(logits: tf.Tensor, labels: tf.Tensor, targeted: tf.Tensor) -> dict[str, tf.Tensor]:
+    """The scores of `Feedback` by name, from logits `(B, C)` and labels `(B,)`."""
     is_label = tf.range(tf.shape(logits)[1]) == labels[:, None]
     own = tf.reduce_sum(tf.where(is_label, logits, 0.0), axis=1)
     others = tf.where(is_label, logits.dtype.min, logits)
     # One rival takes the whole gradient, even of a tie: foreign victims pay for each class.
-    rival = tf.one_hot(tf.argmax(others, axis=1), tf.shape(logits)[1], True, False)
-    lead = own - tf.reduce_sum(tf.where(rival, logits, 0.0), axis=1)
-    sign = tf.where(targeted, -1.0, 1.0)
+    is_rival = tf.one_hot(tf.argmax(others, axis=1), tf.shape(logits)[1], True, False)
+    rival = tf.reduce_sum(tf.where(is_rival, logits, 0.0), axis=1)
+    sign, total = tf.where(targeted, -1.0, 1.0), tf.reduce_logsumexp(logits, axis=1)
     safety = ABSOLUTE_MARGIN + RELATIVE_MARGIN * tf.stop_gradient(tf.abs(own))
-    return sign * lead + safety, sign * (own - tf.reduce_logsumexp(others, axis=1))
+    return {
+        "margin": sign * (own - rival) + safety,
+        "odds": sign * (own - tf.reduce_logsumexp(others, axis=1)),
+        "gap": sign * (tf.exp(own - total) - tf.exp(rival - total)),
+    }

@@ -18,6 +18,8 @@ MAX_PIECE_POINTS = 8192
 _THREADS = ThreadPoolExecutor(2, "isorobust")
 # Compiling takes a second or two. For clouds of ever new sizes it would never pay back.
 MAX_COMPILED_SIZES = 4
+# What a graph raises that holds an operation which XLA lacks.
+NOT_COMPILABLE = (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError)
 
 
 class Graph:
@@ -32,7 +34,7 @@ class Graph:
         self.function = function
         self.compiled = compiled
         self._traces: dict[Any, Any] = {}
-        self._compiled_sizes: set[int] = set()
+        self._compiled_sizes: set[tuple[Any, ...]] = set()
         self._any_shape = True
 
     def __call__(self, *batches: Any) -> Any:
@@ -43,13 +45,14 @@ class Graph:
         total, points, _ = arrays[0].shape
         sizes = [total] if on_accelerator() else _piece_sizes(total, points)
         pieces = list(zip(*(np.split(a, np.cumsum(sizes)[:-1]) for a in arrays), strict=True))
+        size = tuple(array.shape[1:] for array in arrays)
         if len(self._compiled_sizes) < MAX_COMPILED_SIZES:
-            self._compiled_sizes.add(points)
-        if self.compiled and points in self._compiled_sizes:
+            self._compiled_sizes.add(size)
+        if self.compiled and size in self._compiled_sizes:
             try:
                 return self._run(pieces, compiled=True)
-            except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
-                self.compiled = False  # The graph holds an operation that XLA lacks.
+            except NOT_COMPILABLE:
+                self.compiled = False
         return self._run(pieces, compiled=False)
 
     def _run(self, pieces: list[Any], compiled: bool) -> Any:

@@ -1,7 +1,7 @@
 """PyTorch victims. Imported only when the user has PyTorch loaded."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,9 @@ class TorchVictim(Victim):
     differentiable = True
     ends_in_softmax = False
 
-    def predict(self, clouds: np.ndarray) -> np.ndarray:
+    def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
         with torch.no_grad(), _SoftmaxInputs() as softmaxes:
-            output = self._output(self._tensor(clouds))
+            output = self._output(self._tensor(clouds), faces)
         self.ends_in_softmax = softmaxes.input_of(output) is not None
         return _array(output)
 
@@ -30,14 +30,14 @@ class TorchVictim(Victim):
     def routes(self) -> list[Route]:
         return [self._route]
 
-    def _route(self, clouds: tf.Tensor) -> tuple[tf.Tensor, bool]:
+    def _route(self, clouds: tf.Tensor, *faces: tf.Tensor) -> tuple[tf.Tensor, bool]:
         # PyTorch's own graph carries over from the forward pass, so no pass runs twice.
         kept: list[torch.Tensor] = []
 
-        def forward(array: np.ndarray) -> np.ndarray:
+        def forward(array: np.ndarray, *triangles: np.ndarray) -> np.ndarray:
             inputs = self._tensor(array).requires_grad_(self.records_gradient)
             with torch.set_grad_enabled(self.records_gradient):
-                kept[:] = self._logits(inputs), inputs
+                kept[:] = self._logits(inputs, triangles), inputs
             return _array(kept[0])
 
         def backward(upstream: np.ndarray) -> np.ndarray:
@@ -47,22 +47,24 @@ class TorchVictim(Victim):
 
         @tf.custom_gradient
         def logits(inputs: tf.Tensor) -> tuple[tf.Tensor, Function]:
-            return call_numpy(forward, inputs), lambda upstream: call_numpy(backward, upstream)
+            output = call_numpy(forward, inputs, *faces)
+            return output, lambda upstream: call_numpy(backward, upstream)
 
         return logits(clouds), self.ends_in_softmax
 
-    def _logits(self, clouds: torch.Tensor) -> torch.Tensor:
+    def _logits(self, clouds: torch.Tensor, faces: Sequence[np.ndarray]) -> torch.Tensor:
         if not self.ends_in_softmax:
-            return self._output(clouds)
+            return self._output(clouds, faces)
         with _SoftmaxInputs() as softmaxes:
-            return softmaxes.input_of(self._output(clouds))
+            return softmaxes.input_of(self._output(clouds, faces))
 
-    def _output(self, clouds: torch.Tensor) -> torch.Tensor:
+    def _output(self, clouds: torch.Tensor, faces: Sequence[np.ndarray]) -> torch.Tensor:
         # A copy, since the model may write into its argument.
         clouds = self.preprocess(clouds.clone())
+        clouds = clouds.mT.contiguous() if self.channels_first else clouds
+        triangles = (torch.tensor(each, dtype=torch.long, device=clouds.device) for each in faces)
         with _evaluating(self.model):
-            output = self.model(clouds.mT.contiguous() if self.channels_first else clouds)
-        return first_output(output)
+            return first_output(self.call(clouds, *triangles))
 
     def _tensor(self, clouds: np.ndarray) -> torch.Tensor:
         """The clouds on the model's device, in its precision."""

@@ -10,18 +10,19 @@ import numpy as np
 import tensorflow as tf
 
 from isorobust.estimators import rewrite
+from isorobust.estimators.faces import FacesInput
 from isorobust.estimators.softmax import before_softmax
 from isorobust.models.classifier import CloudClassifier
 
 TENSORFLOW_TYPES = (keras.Layer, tf.Module, tf.types.experimental.Callable)
-Function = Callable[[Any], Any]
-# From clouds (and any neighbourhoods) to the victim's output, and whether that output was taken
-# from before a softmax.
+Function = Callable[..., Any]
+# From clouds (and any faces or neighbourhoods) to the victim's output, and whether that output
+# was taken from before a softmax.
 Route = Callable[..., tuple[tf.Tensor, bool]]
 
 
 class Victim(abc.ABC):
-    """The user's model, called on clouds `(B, N, D)`."""
+    """The user's model, called on clouds `(B, N, D)` and, if it has `mesh`, faces `(B, F, 3)`."""
 
     differentiable = False
     # Whether a trace of the model is the model, whatever happens to it later.
@@ -31,14 +32,24 @@ class Victim(abc.ABC):
     # Whether the next pass may be differentiated. Only PyTorch has to know beforehand.
     records_gradient = False
 
-    def __init__(self, model: Any, channels_first: bool, preprocess: Function | None) -> None:
+    def __init__(
+        self, model: Any, channels_first: bool, preprocess: Function | None, mesh: FacesInput | None
+    ) -> None:
         self.model = model
         self.channels_first = channels_first
-        self.preprocess = preprocess or (lambda clouds: clouds)
+        self.preprocess = preprocess or _unchanged
+        self.mesh = mesh
 
     @abc.abstractmethod
-    def predict(self, clouds: np.ndarray) -> np.ndarray:
+    def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
         """What the unmodified model returns."""
+
+    def call(self, clouds: Any, *faces: Any) -> Any:
+        """The model itself, on values of its own framework and layout."""
+        options = {"training": False} if isinstance(self.model, keras.Layer) else {}
+        if self.mesh is None:
+            return self.model(clouds, **options)
+        return self.mesh.call(clouds, faces[0][0] if self.mesh.shared else faces[0], **options)
 
     def weights(self) -> list[np.ndarray]:
         """Copies of the model's weights, where they can be reached."""
@@ -47,8 +58,8 @@ class Victim(abc.ABC):
     def routes(self) -> list[Route]:
         """Ways to get that output as a tensor, best first. The last one is always right."""
 
-        def route(clouds: tf.Tensor) -> tuple[tf.Tensor, bool]:
-            return call_numpy(self.predict, clouds), False
+        def route(clouds: tf.Tensor, *faces: tf.Tensor) -> tuple[tf.Tensor, bool]:
+            return call_numpy(self.predict, clouds, *faces), False
 
         return [route]
 
@@ -57,6 +68,10 @@ class Victim(abc.ABC):
 
     def route_with(self, clouds: tf.Tensor, *neighbourhoods: tf.Tensor) -> tuple[tf.Tensor, bool]:
         raise NotImplementedError
+
+
+def _unchanged(clouds: Any) -> Any:
+    return clouds
 
 
 def call_numpy(function: Callable[..., np.ndarray], *tensors: tf.Tensor) -> tf.Tensor:
@@ -79,13 +94,14 @@ def first_output(output: Any) -> Any:
 class NumpyVictim(Victim):
     """A plain function of float32 arrays."""
 
-    def predict(self, clouds: np.ndarray) -> np.ndarray:
-        return np.asarray(self.output(clouds))
+    def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
+        return np.asarray(self.output(clouds, *faces))
 
-    def output(self, clouds: np.ndarray) -> Any:
-        # A copy, since the function may write into its argument.
+    def output(self, clouds: np.ndarray, *faces: np.ndarray) -> Any:
+        # Copies, since the function may write into its arguments.
         clouds = np.asarray(self.preprocess(np.array(clouds, np.float32)), np.float32)
-        return first_output(self.model(clouds.swapaxes(1, 2) if self.channels_first else clouds))
+        clouds = clouds.swapaxes(1, 2) if self.channels_first else clouds
+        return first_output(self.call(clouds, *map(np.array, faces)))
 
 
 class TensorFlowVictim(Victim):
@@ -93,27 +109,30 @@ class TensorFlowVictim(Victim):
 
     differentiable = True
 
-    def __init__(self, model: Any, channels_first: bool, preprocess: Function | None) -> None:
-        super().__init__(model, channels_first, preprocess)
-        self.is_own_graph = isinstance(model, TENSORFLOW_TYPES) and preprocess is None
-        self.has_neighbourhoods = self.is_own_graph and all(
-            hasattr(model, name) for name in ("neighbourhoods", "call_with_neighbourhoods")
-        )
-        self.call = (
-            (lambda x: model(x, training=False)) if isinstance(model, keras.Layer) else model
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        is_plain = self.preprocess is _unchanged
+        self.is_own_graph = isinstance(self.model, TENSORFLOW_TYPES) and is_plain
+        self.has_neighbourhoods = (self.is_own_graph and not self.mesh) and all(
+            hasattr(self.model, name) for name in ("neighbourhoods", "call_with_neighbourhoods")
         )
 
-    def predict(self, clouds: np.ndarray) -> np.ndarray:
-        return self.output(tf.constant(clouds, tf.float32)).numpy()
+    def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
+        return self.output(tf.constant(clouds, tf.float32), *map(tf.constant, faces)).numpy()
 
-    def output(self, clouds: tf.Tensor, call: Function | None = None) -> tf.Tensor:
+    def output(
+        self, clouds: tf.Tensor, *faces: tf.Tensor, call: Function | None = None
+    ) -> tf.Tensor:
         clouds = self.preprocess(clouds)
         if self.channels_first:
             clouds = tf.transpose(clouds, (0, 2, 1))
-        return tf.convert_to_tensor(first_output((call or self.call)(clouds)))
+        triangles = (tf.ensure_shape(each, (None, None, 3)) for each in faces)
+        return tf.convert_to_tensor(first_output((call or self.call)(clouds, *triangles)))
 
     def routes(self) -> list[Route]:
         plain = self._route(self.call)
+        if self.mesh:
+            return [self._route(self.call, open_calls=True), plain]
         if rewrite.can_rewrite(self.model) and not isinstance(self.model, CloudClassifier):
             return [self._route(lambda clouds: rewrite.rewritten(self.model, clouds)), plain]
         if isinstance(self.model, keras.Layer):
@@ -132,8 +151,8 @@ class TensorFlowVictim(Victim):
         return self._route(lambda clouds: call(clouds, list(neighbourhoods)))(clouds)
 
     def _route(self, call: Function, open_calls: bool = False) -> Route:
-        def route(clouds: tf.Tensor) -> tuple[tf.Tensor, bool]:
-            output = self.output(clouds, call)
+        def route(clouds: tf.Tensor, *faces: tf.Tensor) -> tuple[tf.Tensor, bool]:
+            output = self.output(clouds, *faces, call=call)
             logits = before_softmax(output, open_calls)
             return tf.cast(output if logits is None else logits, tf.float32), logits is not None
 
@@ -143,11 +162,11 @@ class TensorFlowVictim(Victim):
 class ArtVictim(Victim):
     """A classifier of the Adversarial Robustness Toolbox. `preprocess` gets TensorFlow tensors."""
 
-    def __init__(self, model: Any, channels_first: bool, preprocess: Function | None) -> None:
-        super().__init__(model, channels_first, preprocess)
-        self.differentiable = hasattr(model, "class_gradient")
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.differentiable = hasattr(self.model, "class_gradient")
 
-    def predict(self, clouds: np.ndarray) -> np.ndarray:
+    def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
         return self._route(tf.constant(clouds, tf.float32))[0].numpy()
 
     def routes(self) -> list[Route]:

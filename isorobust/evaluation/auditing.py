@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from isorobust import storage
-from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation
+from isorobust.attacks import CTRI, TSI, Attack, MinimalStretch, WorstCaseRotation
 from isorobust.attacks.isometry import IsometryAttack
 from isorobust.data import Dataset
 from isorobust.defenses import RotationSmoothing
 from isorobust.estimators import Estimator
 from isorobust.estimators.estimator import as_estimator
-from isorobust.evaluation import diagnosis, summary
+from isorobust.evaluation import diagnosis, summary, surface
 from isorobust.evaluation.campaign import Campaign
 from isorobust.evaluation.certified import certified_accuracy
 from isorobust.evaluation.curve import accuracy_curve
@@ -34,6 +34,7 @@ def audit(
     x: Any = None,
     y: Any = None,
     *,
+    faces: Any = None,
     out: storage.PathLike | None = None,
     class_names: Sequence[str] | None = None,
     up_axis: str | None = None,
@@ -42,6 +43,9 @@ def audit(
     max_samples: int = 10,
     max_iter: int = 50,
     stretch_clouds: int = 500,
+    eps: float | None = None,
+    norm: Any = "inf",
+    bandwidth: int = 40,
     certify: float | None = None,
     certify_clouds: int = 100,
     certify_samples: int = 500,
@@ -57,6 +61,7 @@ def audit(
         x: Clouds, or a `Dataset`, which is matched to the model's classes and upright axis. By
             default, the built-in shapes.
         y: Labels. Without any, the audit asks whether the model's own predictions change.
+        faces: For meshes, as for an attack.
         out: A folder for the results. The same call resumes in it, and a different one is refused.
         class_names: Of the model's outputs, if it has no attribute of that name.
         up_axis: Of the model's training data, likewise.
@@ -64,8 +69,11 @@ def audit(
         attacks: Which to run beside `WorstCaseRotation`, which always does.
         max_samples: Of TSI and CTRI.
         max_iter: Of CTRI.
-        stretch_clouds: CTRI and MinimalStretch, which cost the most, take a random sample of this
-            many clouds. 0 means all.
+        stretch_clouds: The attacks that need gradients cost the most, and take a random sample of
+            this many clouds. 0 means all.
+        eps: Of PGD.
+        norm: Of PGD.
+        bandwidth: Of the two spectral attacks.
         certify: A `sigma` for `RotationSmoothing`, to also measure certified accuracy.
         certify_clouds: That takes a random sample of this many clouds. 0 means all.
         certify_samples: The passes for each one's bound.
@@ -78,16 +86,20 @@ def audit(
         if not isinstance(count, numbers.Integral) or count < 0:
             raise ValueError(f"{name} must be a whole number from 0, not {count!r}.")
     victim = as_estimator(load_pretrained() if model is None else model)
-    data = matched_data(victim, x, y, class_names, up_axis, normals)
+    data = matched_data(victim, x, y, class_names, up_axis, normals, faces)
     common: dict[str, Any] = {
         "normals": normals,
         "batch_size": batch_size,
         "seed": seed,
         "verbose": False,
     }
-    chosen = _attacks(
-        victim, attacks, len(data), max_samples, max_iter, max_angle=max_angle, **common
+    turning = _isometry_attacks(
+        victim, len(data), max_samples, max_iter, max_angle=max_angle, **common
     )
+    bending = surface.attacks(victim, eps, norm, bandwidth, batch_size=batch_size, seed=seed)
+    chosen = _chosen(attacks, [*turning, *bending])
+    if certify is not None and victim.takes_faces and data.faces:
+        raise ValueError("Certificates are for classifiers of clouds, and this one takes meshes.")
     smoothing = certify is not None and RotationSmoothing(
         victim, sigma=certify, samples=certify_samples, **common
     )
@@ -98,12 +110,14 @@ def audit(
     if wanting and not victim.has_gradients:
         notes.append(f"The model gives no gradients, so {' and '.join(wanting)} did not run.")
         chosen = {name: attack for name, attack in chosen.items() if name not in wanting}
+    for attack in chosen.values():  # So that a misfit is named before any long run.
+        attack._prepare(data.clouds, data.faces)
     if victim.behaviour.random:
         notes.append("The model's predictions are random, so each verdict is one fresh draw.")
 
     settings = _settings(victim, data, chosen) | {"stretch_clouds": int(stretch_clouds)}
     folder = None if out is None else storage.claim_folder(out, "audit", 1, settings, OUTPUTS)
-    campaign = Campaign(victim, data.clouds, data.labels, folder, batch_size, verbose)
+    campaign = Campaign(victim, data, folder, batch_size, verbose)
     # Shuffled, since data is often sorted by class, which would bias a sample and TSI's posterior.
     order = np.random.default_rng(seed).permutation(len(data))
     correct = order[campaign.clean[order] == campaign.labels[order]]
@@ -113,48 +127,52 @@ def audit(
     outcomes = {
         name: campaign.attack(name, attack, sample if attack.needs_gradient else correct)
         for name, attack in chosen.items()
+        if attack in turning
     }
-    curve = accuracy_curve(campaign, chosen["WorstCaseRotation"], correct, outcomes)
+    curve = accuracy_curve(campaign, turning[0], correct, outcomes)
     posterior = tsi.posterior if isinstance(tsi := chosen.get("TSI"), TSI) else None
     figures = summary.summarise(settings, outcomes, curve, posterior, near_chance, remedy + notes)
+    for name, attack in chosen.items():
+        if attack in bending:
+            outcomes[name], figures["surface"][name] = surface.measure(campaign, attack, sample)
     if smoothing:
         figures["certified"] = certified_accuracy(
             campaign, smoothing, order[: certify_clouds or None]
         )
-    report = Report(figures, outcomes, data.clouds, data.up_axis or "z")
+    report = Report(figures, outcomes, data.clouds, data.up_axis or "z", data.faces, campaign.moved)
     if folder:
         report.save(folder)
     return report
 
 
-def _settings(
-    victim: Estimator, data: Dataset, attacks: dict[str, IsometryAttack]
-) -> dict[str, Any]:
+def _settings(victim: Estimator, data: Dataset, attacks: dict[str, Attack]) -> dict[str, Any]:
     """Everything that decides the results, as JSON values."""
 
-    def plain(attack: IsometryAttack) -> dict[str, Any]:
-        params = attack.get_params() | {"max_angle": attack.limits}
+    def plain(attack: Attack) -> dict[str, Any]:
+        params = attack.get_params()
+        if isinstance(attack, IsometryAttack):
+            params["max_angle"] = attack.limits
         return {
             key: np.asarray(value).tolist() for key, value in params.items() if key != "verbose"
         }
 
+    some = slice(None, None, math.ceil(len(data) / FINGERPRINT_CLOUDS))
     return {
-        "model": victim.fingerprint(data.clouds[:: math.ceil(len(data) / FINGERPRINT_CLOUDS)]),
-        "data": storage.fingerprint(data.clouds),
+        "model": victim.fingerprint(data.clouds[some], data.faces and data.faces[some]),
+        "data": storage.fingerprint([*data.clouds, *(data.faces or ())]),
         "labels": None if data.labels is None else storage.fingerprint([data.labels]),
         "class_names": data.class_names and list(map(str, data.class_names)),
         "attacks": {name: plain(attack) for name, attack in attacks.items()},
     }
 
 
-def _attacks(
+def _isometry_attacks(
     victim: Estimator,
-    names: Sequence[str],
     clouds: int,
     max_samples: int,
     max_iter: int,
     **common: Any,
-) -> dict[str, IsometryAttack]:
+) -> list[IsometryAttack]:
     cells = int(np.clip(np.cbrt(clouds * max_samples / DRAWS_PER_CELL), *HEAT_MAP_CELLS))
     paper: dict[str, Any] = {"max_samples": max_samples, "cells": cells}
     known: list[IsometryAttack] = [
@@ -165,6 +183,11 @@ def _attacks(
     ]
     if not known[0].limits.any():
         raise ValueError("An audit needs a max_angle above 0 about some axis.")
+    return known
+
+
+def _chosen(names: Sequence[str], known: list[Any]) -> dict[str, Any]:
+    """The named attacks, and always the first."""
     by_name = {type(attack).__name__: attack for attack in known}
     wanted = {
         name.replace("_", "").lower() for name in ([names] if isinstance(names, str) else names)

@@ -8,16 +8,26 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from isorobust import storage
-from isorobust.attacks import TSI, IsometryResult, Posterior
-from isorobust.attacks.inputs import Clouds
+from isorobust.attacks import TSI, Attack, Posterior, Result, UniversalSpectralAttack
+from isorobust.attacks.inputs import pick
 from isorobust.attacks.isometry import IsometryAttack
+from isorobust.data import Dataset
 from isorobust.estimators import Estimator
 
 PART_VERSION = 1
 BATCHES_PER_PART = 8
-# The fields of an `IsometryResult`, a row per cloud. Its matrices stand in for `x_adv`.
+# The fields of an attack's result but `x_adv`, a row per cloud.
 Outcomes = dict[str, np.ndarray]
-FIELDS = [f.name for f in dataclasses.fields(IsometryResult) if f.type is np.ndarray]
+
+
+def outcomes_of(result: Result) -> Outcomes:
+    fields = (field.name for field in dataclasses.fields(result) if field.type is np.ndarray)
+    return {name: getattr(result, name) for name in fields}
+
+
+def joined(clouds: list[np.ndarray]) -> Outcomes:
+    """Clouds of any sizes as two arrays."""
+    return {"points": np.concatenate(clouds), "sizes": np.array(list(map(len, clouds)))}
 
 
 class Campaign:
@@ -26,68 +36,76 @@ class Campaign:
     Attributes:
         clean: The model's class for every clean cloud.
         labels: Those given, or else `clean`.
+        moved: By name and row, the shapes of the attacks that no matrix describes.
     """
 
     def __init__(
         self,
         victim: Estimator,
-        clouds: Clouds,
-        labels: np.ndarray | None,
+        data: Dataset,
         folder: Path | None,
         batch_size: int,
         verbose: bool,
     ) -> None:
         self.victim = victim
-        self.clouds = clouds
+        self.clouds, self.faces = data.clouds, data.faces
         self.folder = folder
         self.batch_size = batch_size
         self.verbose = verbose
         self.clean = self._predict()
-        self.labels = self.clean if labels is None else labels
+        self.labels = self.clean if data.labels is None else data.labels
+        self.moved: dict[str, dict[int, np.ndarray]] = {}
 
     def _predict(self) -> np.ndarray:
         def run(rows: np.ndarray, progress: tqdm) -> Outcomes:
-            prediction = self.victim.predict([self.clouds[row] for row in rows], self.batch_size)
+            prediction = self.victim.predict(
+                pick(self.clouds, rows), self.batch_size, pick(self.faces, rows)
+            )
             progress.update(len(rows))
             return {"prediction": prediction}
 
         parts = self.parts("clean", "Clean accuracy", np.arange(len(self.clouds)), run)
         return np.concatenate([part["prediction"] for _, part in parts])
 
-    def attack(self, name: str, attack: IsometryAttack, rows: np.ndarray) -> Outcomes:
+    def attack(self, name: str, attack: Attack, rows: np.ndarray) -> Outcomes:
         """Attacks `rows` in their order. The other clouds appear as not attacked."""
-        labels, clean = self.labels, self.clean
+        labels, clean, is_isometry = self.labels, self.clean, isinstance(attack, IsometryAttack)
 
         def run(rows: np.ndarray, progress: tqdm) -> Outcomes:
-            result = attack.run([self.clouds[row] for row in rows], labels[rows], progress=progress)
-            belief = vars(attack.posterior) if isinstance(attack, TSI) else {}
-            return {field: getattr(result, field) for field in FIELDS} | belief
+            shapes = pick(self.clouds, rows), labels[rows], pick(self.faces, rows)
+            result = attack.run(*shapes, progress=progress)
+            found = outcomes_of(result) | (
+                vars(attack.posterior) if isinstance(attack, TSI) else {}
+            )
+            return found if is_isometry else found | joined(result.x_adv)
 
-        blank = attack.run([])
-        outcomes = {}
-        for field in FIELDS:
-            values = getattr(blank, field)
-            outcomes[field] = np.zeros((len(labels), *values.shape[1:]), values.dtype)
-        outcomes["matrix"][:], outcomes["in_range"][:] = np.eye(3), True
-        outcomes |= {
-            "label": labels.copy(),
-            "clean_prediction": clean.copy(),
-            "prediction": clean.copy(),
-        }
-
-        title = f"{type(attack).__name__} ±{np.degrees(attack.limits.max()):.4g}°"
-        for part_rows, part in self.parts(name, title, rows, run):
-            for field in FIELDS:
-                outcomes[field][part_rows] = part[field]
+        outcomes = attack._blank_findings(len(labels))
+        outcomes["queries"][:], outcomes["success"] = 0, np.zeros(len(labels), bool)
+        outcomes["label"][:], outcomes["clean_prediction"][:] = labels, clean
+        outcomes["prediction"][:] = clean
+        title, is_universal = type(attack).__name__, isinstance(attack, UniversalSpectralAttack)
+        if isinstance(attack, IsometryAttack):
+            title += f" ±{np.degrees(attack.limits.max()):.4g}°"
+        for part_rows, part in self.parts(name, title, rows, run, len(rows) * is_universal):
+            for field, values in outcomes.items():
+                values[part_rows] = part[field]
             if isinstance(attack, TSI):
                 attack.posterior = Posterior(part["bounds"], part["alpha"], part["beta"])
+            if not is_isometry:
+                shapes = np.split(part["points"], np.cumsum(part["sizes"])[:-1])
+                self.moved.setdefault(name, {}).update(zip(part_rows, shapes, strict=True))
         return outcomes
 
     def parts(
-        self, name: str, title: str, rows: np.ndarray, run: Callable[[np.ndarray, tqdm], Outcomes]
+        self,
+        name: str,
+        title: str,
+        rows: np.ndarray,
+        run: Callable[[np.ndarray, tqdm], Outcomes],
+        together: int = 0,
     ) -> Iterator[tuple[np.ndarray, Outcomes]]:
         """`run` on a few batches of `rows` at a time, or what it gave in an earlier run."""
-        size = BATCHES_PER_PART * self.batch_size
+        size = max(BATCHES_PER_PART * self.batch_size, together)
         quiet = not self.verbose or not len(rows)
         with tqdm(
             desc=title, total=len(rows), unit="cloud", leave=False, disable=quiet

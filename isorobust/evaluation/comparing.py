@@ -88,7 +88,9 @@ def compare(
     }
     name, first = next(iter(reports.items()))
     attack = WorstCaseRotation(victims[name], **first.summary["settings"]["attacks"][TRANSFERRED])
-    datasets = {name: Dataset(r.clouds, up_axis=r.up_axis) for name, r in reports.items()}  # type: ignore[arg-type]
+    datasets = {
+        name: Dataset(r.clouds, up_axis=r.up_axis, faces=r.faces) for name, r in reports.items()
+    }
     outcomes = {name: report.outcomes[TRANSFERRED] for name, report in reports.items()}
     comparison = Comparison(reports, score(victims, datasets, outcomes, attack, x))
     if out is not None:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from isorobust.attacks.inputs import pick
 from isorobust.evaluation.campaign import Campaign
 from isorobust.geometry.sampling import swap_axes, to_unit_sphere
 
@@ -27,8 +28,9 @@ def diagnose(campaign: Campaign, order: np.ndarray) -> tuple[bool, list[str]]:
     if np.mean(clean == labels) >= enough:
         return False, []
     rows = order[:TRIAL_CLOUDS]
+    clouds, faces = pick(campaign.clouds, rows), pick(campaign.faces, rows)
     accuracy, name = max(
-        (np.mean(victim.predict([fix(campaign.clouds[row]) for row in rows]) == labels[rows]), name)
+        (np.mean(victim.predict(list(map(fix, clouds)), faces=faces) == labels[rows]), name)
         for name, fix in REMEDIES.items()
     )
     remedy = f"With {name}, the model gets {accuracy:.0%} of {len(rows)} trial clouds right."

@@ -7,12 +7,11 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from scipy.spatial import KDTree
 
 from isorobust.attacks import Posterior
 from isorobust.geometry.sampling import AXES
-
-BLUE, RED, GREY = "#2563a8", "#c2410c", "#6b7280"
-MAX_DRAWN_POINTS = 2048
+from isorobust.pictures import BLUE, GREY, shapes_in_a_row
 
 
 def accuracy_curve(summary: dict[str, Any]) -> Figure:
@@ -62,6 +61,25 @@ def _label_curve(axes: Axes, summary: dict[str, Any]) -> None:
     axes.spines[["top", "right"]].set_visible(False)
 
 
+def budget_curves(summary: dict[str, Any]) -> Figure:
+    """Accuracy against the size of the change allowed, in a panel for each measure of size."""
+    attacks = {name: found for name, found in summary["surface"].items() if found["curve"]}
+    measures = list(dict.fromkeys(found["measure"] for found in attacks.values()))
+    figure = Figure(figsize=(9.6, 3), layout="constrained")
+    panels = figure.subplots(1, len(measures), sharey=True, squeeze=False)[0]
+    for index, (name, found) in enumerate(attacks.items()):
+        axes = panels[measures.index(found["measure"])]
+        budgets, rates = ([point[key] for point in found["curve"]] for key in ("budget", "rate"))
+        axes.step(budgets, rates, where="post", color=f"C{index}", label=name, clip_on=False)
+    for axes, measure in zip(panels, measures, strict=True):
+        axes.set(xlabel=f"budget: {measure}", ylim=(0, 1.02), xlim=0)
+        axes.yaxis.set_major_formatter(PercentFormatter(1))
+        axes.spines[["top", "right"]].set_visible(False)
+    panels[0].set_ylabel("accuracy" if summary["labelled"] else "predictions unchanged")
+    figure.legend(loc="outside upper center", ncols=5, frameon=False)
+    return figure
+
+
 def heat_maps(posterior: Posterior) -> Figure:
     """The chance of fooling the model over each pair of Euler angles: the paper's Figure 2."""
     if len(posterior.bounds) == 2:
@@ -88,20 +106,24 @@ def heat_maps(posterior: Posterior) -> Figure:
     return figure
 
 
-def before_and_after(clean: np.ndarray, adversarial: np.ndarray, up_axis: str = "z") -> Figure:
-    """Two clouds side by side, from one viewpoint and at one scale."""
-    figure = Figure(figsize=(4, 2))
-    centroid = clean[:, :3].mean(axis=0, dtype=float)
-    # The camera looks from the front right, a little from above.
-    camera = np.array([(0.87, 0.5, 0), (-0.17, 0.3, 0.94), (0.47, -0.81, 0.34)])
-    camera = np.roll(camera, AXES.index(up_axis) - 2, axis=1)
-    step = -(-len(clean) // MAX_DRAWN_POINTS)
-    views = [(cloud[::step, :3] - centroid) @ camera.T for cloud in (clean, adversarial)]
-    reach = 1.04 * max(np.abs(view[:, :2]).max() for view in views) or 1
-    for side, (view, colours) in enumerate(zip(views, ("Blues", "Oranges"), strict=True)):
-        right, up, near = view[view[:, 2].argsort()].T
-        axes = figure.add_axes((side / 2, 0, 0.5, 1), xlim=(-reach, reach), ylim=(-reach, reach))
-        shade = {"cmap": colours, "vmin": near.min() - np.ptp(near) / 2, "vmax": near.max()}
-        axes.scatter(right, up, s=4, c=near, linewidths=0, **shade)
-        axes.set_axis_off()
-    return figure
+def before_and_after(
+    clean: np.ndarray, adversarial: np.ndarray, up_axis: str = "z", faces: Any = None
+) -> Figure:
+    """Two shapes side by side, from one viewpoint and at one scale."""
+    colours = "#4a8fd0", "#f08a3c"
+    return shapes_in_a_row([clean, adversarial], faces, colours=colours, up_axis=up_axis, inches=2)
+
+
+def coloured_change(
+    clean: np.ndarray, adversarial: np.ndarray, up_axis: str, faces: Any, dropped: bool
+) -> Figure:
+    """`before_and_after`, with points coloured by how far they went, or lie from the other's."""
+    clean, adversarial = clean[:, :3], adversarial[:, :3]
+    if dropped:
+        values, legend = [KDTree(adversarial).query(clean)[0], None], "gap left"
+    elif len(clean) != len(adversarial):
+        values, legend = [None, KDTree(clean).query(adversarial)[0]], "distance"
+    else:
+        values, legend = [None, np.linalg.norm(adversarial - clean, axis=1)], "displacement"
+    options: dict[str, Any] = {"values": values, "legend": legend, "up_axis": up_axis}
+    return shapes_in_a_row([clean, adversarial], faces, inches=1.7, **options)

@@ -13,8 +13,8 @@ from isorobust.attacks import Posterior, inputs
 from isorobust.attacks.isometry import apply_matrices
 from isorobust.data import write_shape
 from isorobust.data.dataset import gather
-from isorobust.evaluation import pages, plots, summary
-from isorobust.evaluation.campaign import Outcomes
+from isorobust.evaluation import pages, plots, summary, surface
+from isorobust.evaluation.campaign import Outcomes, joined
 
 OUTPUTS = ("results.json", "report.html", "adversarial", "parts")
 CLOUDS_VERSION = 1
@@ -28,15 +28,19 @@ class Report:
 
     Attributes:
         summary: The figures, as `results.json` holds them.
-        outcomes: For each attack, the fields of its `IsometryResult` but `x_adv`, a row per cloud.
+        outcomes: For each attack, the fields of its result but `x_adv`, a row per cloud.
         clouds: The clean clouds, as the model saw them.
         up_axis: For the pictures.
+        faces: The triangles of each, if they are meshes.
+        moved: By name and row, the shapes of the attacks that no matrix describes.
     """
 
     summary: dict[str, Any]
     outcomes: dict[str, Outcomes]
     clouds: inputs.Clouds
     up_axis: str
+    faces: Any
+    moved: dict[str, dict[int, np.ndarray]]
 
     @property
     def verdict(self) -> str:
@@ -49,23 +53,28 @@ class Report:
     def adversarial(self, attack: str, row: int) -> np.ndarray:
         """One cloud as the named attack left it."""
         found, cloud = self.outcomes[attack], inputs.writable_copy(self.clouds[row])
+        if found["attacked"][row] and attack in self.moved:
+            return self.moved[attack][row].copy()
         if found["attacked"][row]:
             normals = self.summary["settings"]["attacks"][attack]["normals"]
             cloud[...] = apply_matrices(cloud[None], found["matrix"][row][None], normals)[0]
         return cloud
 
     def save(self, folder: storage.PathLike) -> None:
-        """Writes `results.json`, `report.html` and `adversarial/ATTACK.npz`."""
+        """Writes `results.json`, `report.html` and `adversarial/ATTACK.npz`, and any meshes."""
         folder = Path(folder)
         for attack, found in self.outcomes.items():
             clouds = (self.adversarial(attack, row) for row in range(len(self.clouds)))
-            sizes = [len(cloud) for cloud in self.clouds]
-            if len(set(sizes)) == 1:
-                points = {"points": gather(clouds, len(sizes))}
-            else:
-                points = {"points": np.concatenate(list(clouds)), "sizes": np.array(sizes)}
+            sizes = set(map(len, (*self.clouds, *self.moved.get(attack, {}).values())))
+            points = (
+                joined(list(clouds))
+                if len(sizes) > 1
+                else {"points": gather(clouds, len(self.clouds))}
+            )
             path = folder / "adversarial" / f"{attack}.npz"
             storage.save_arrays(path, "adversarial clouds", CLOUDS_VERSION, points | found)
+        if self.faces:
+            self.export(folder / "adversarial")
         storage.write_text(folder / "report.html", self.html())
         storage.write_text(folder / "results.json", json.dumps(self.summary, indent=1))
 
@@ -74,7 +83,10 @@ class Report:
         for attack, found in self.outcomes.items():
             for row in np.flatnonzero(found["success"]).tolist():
                 path = Path(folder, attack, f"{row:05}.{suffix}")
-                write_shape(path, self.adversarial(attack, row)[:, :3])
+                write_shape(path, self.adversarial(attack, row)[:, :3], self._faces(attack, row))
+
+    def _faces(self, attack: str, row: int) -> Any:
+        return None if attack in surface.RESAMPLING else self.faces and self.faces[row]
 
     def html(self) -> str:
         """One page that needs no other file."""
@@ -87,6 +99,8 @@ class Report:
             curve_image=pages.data_url(plots.accuracy_curve(self.summary)),
             heat_image=posterior and pages.data_url(plots.heat_maps(posterior)),
             heat_attempts=posterior and posterior.attempts,
+            budget_image=any(found["curve"] for found in self.summary["surface"].values())
+            and pages.data_url(plots.budget_curves(self.summary)),
             gallery=list(self._gallery()),
         )
 
@@ -95,18 +109,31 @@ class Report:
         settings, shown = self.summary["settings"], set()
         order = np.random.default_rng(0).permutation(len(self.clouds))
         for attack, found in self.outcomes.items():
+            sizes = found["distortion" if attack in self.moved else "sigma"]
             candidates = list(order[found["success"][order]])
             for _ in range(min(GALLERY_PER_ATTACK, len(candidates))):
-                ranks = [(found["sigma"][r] == 0, found["label"][r] in shown) for r in candidates]
+                ranks = [(sizes[r] == 0, found["label"][r] in shown) for r in candidates]
                 row = candidates.pop(ranks.index(min(ranks)))
                 shown.add(found["label"][row])
-                pair = self.clouds[row], self.adversarial(attack, row)
+                pair = (
+                    self.clouds[row],
+                    self.adversarial(attack, row),
+                    self.up_axis,
+                    self._faces(attack, row),
+                )
+                if attack in self.moved:
+                    figure = plots.coloured_change(*pair, dropped=attack == "PointDrop")
+                    change = f"{self.summary['surface'][attack]['measure']} {sizes[row]:.3g}"
+                else:
+                    figure, angles = plots.before_and_after(*pair), np.degrees(found["angles"][row])
+                    change = "x {:+.1f}°, y {:+.1f}°, z {:+.1f}°, σ {:.2g}".format(
+                        *angles, sizes[row]
+                    )
                 yield {
                     "attack": attack,
                     "row": row,
                     "before": summary.class_name(settings, found["clean_prediction"][row]),
                     "after": summary.class_name(settings, found["prediction"][row]),
-                    "angles": np.degrees(found["angles"][row]),
-                    "sigma": found["sigma"][row],
-                    "image": pages.data_url(plots.before_and_after(*pair, self.up_axis)),
+                    "change": change,
+                    "image": pages.data_url(figure),
                 }

@@ -50,6 +50,7 @@ def summarise(
         "curve": [{"max_angle": float(angle), **rate(hits)} for angle, hits in stands.items()],
         "attacks": {name: _attack_figures(found) for name, found in outcomes.items()},
         "classes": sorted(classes, key=_weakness),
+        "surface": {},
         "certified": None,
         "posterior": posterior and {name: v.tolist() for name, v in vars(posterior).items()},
         "settings": settings,
@@ -155,6 +156,15 @@ def as_text(summary: Summary) -> str:
             f"{name:<18}{fooled:>12}  {percent(success):<21}"
             f"{number(figures['passes_per_cloud'], '.1f'):>7}{number(figures['sigma']['mean']):>8}"
         )
+    if summary["surface"]:
+        lines += [
+            "",
+            f"{'Attack':<24}{'Fooled':>9}  {'Rate (95% interval)':<21}Median size of a success",
+        ]
+    for name, figures in summary["surface"].items():
+        success, size = figures["success"], number(figures["median"]["distortion"], ".3g")
+        fooled = f"{success['count']}/{success['total']}"
+        lines.append(f"{name:<24}{fooled:>9}  {percent(success):<21}{size} ({figures['measure']})")
     if certified := summary["certified"]:
         lines += [
             "",

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from isorobust.attacks import CTRI
+from isorobust.attacks.inputs import pick
 from isorobust.attacks.isometry import IsometryAttack, apply_matrices
 from isorobust.data import Dataset
 from isorobust.data.dataset import same_size_groups
 from isorobust.estimators import Estimator
 from isorobust.estimators.estimator import as_estimator
-from isorobust.evaluation.campaign import FIELDS, Outcomes
+from isorobust.evaluation.campaign import Outcomes, outcomes_of
 from isorobust.evaluation.matching import matched_data
 from isorobust.evaluation.statistics import rate
 from isorobust.evaluation.summary import percent
@@ -66,11 +67,10 @@ def transfer(
     datasets, outcomes = {}, {}
     for name, victim in victims.items():
         crafter = attack(victim, **settings)
-        if crafter.targeted:
-            raise ValueError("Transfer is measured for untargeted attacks.")
+        if crafter.targeted or not isinstance(crafter, IsometryAttack):
+            raise ValueError("Transfer is measured for untargeted isometry attacks.")
         data = datasets[name] = matched_data(victim, x, y, None, None, crafter.normals)
-        result = crafter.run(data.clouds, data.labels)
-        outcomes[name] = {field: getattr(result, field) for field in FIELDS}
+        outcomes[name] = outcomes_of(crafter.run(data.clouds, data.labels, data.faces))
     return score(victims, datasets, outcomes, crafter, x)
 
 
@@ -102,7 +102,8 @@ def score(
             clouds = apply_matrices(clouds, matrices[rows[part]], attack.normals)
             turned = Dataset(clouds, up_axis=data.up_axis if is_oriented else None)
             seen = turned.matched(None, datasets[target].up_axis, attack.normals).clouds
-            hits[part] = victims[target].predict(seen) != outcomes[target]["label"][rows[part]]
+            prediction = victims[target].predict(seen, faces=pick(data.faces, rows[part]))
+            hits[part] = prediction != outcomes[target]["label"][rows[part]]
         return rate(hits)
 
     rates = {

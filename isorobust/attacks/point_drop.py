@@ -1,0 +1,98 @@
+"""Dropping points by saliency (Zheng, Chen, Yuan, Li and Ren, ICCV 2019)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from isorobust.attacks import settings
+from isorobust.attacks.displacement import SurfaceAttack
+from isorobust.attacks.search import Search, State, full, keep_best
+from isorobust.estimators import Feedback
+from isorobust.estimators.estimator import Faces
+from isorobust.geometry.batches import pick, scatter, with_stand_ins
+
+# The field drops 200 of 1,024 points, 5 at a time.
+USUAL_SHARE, USUAL_ROUNDS = 200 / 1024, 40
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class PointDrop(SurfaceAttack):
+    """Drops the points whose move to the centre would help most, until the model is fooled.
+
+    A cloud keeps its shape, as models with a fixed N need: copies of kept points stand in the rows
+    of the dropped ones.
+
+    Args:
+        num_points: The most to drop. By default, 200 in 1,024.
+        max_iter: The rounds over which they are spread.
+    """
+
+    num_points: int | None = settings.optional(settings.count(1, least=1))
+    max_iter: int = settings.count(USUAL_ROUNDS, least=1)
+
+    @property
+    def measure(self) -> str:
+        return "points dropped"
+
+    def _prepare(self, clouds: Any, faces: Faces) -> int | None:
+        refuse_meshes(self, faces)
+        if (self.num_points or 1) >= (fewest := min(map(len, clouds))):
+            raise ValueError(f"Cannot drop {self.num_points or 1} of {fewest} points.")
+        return super()._prepare(clouds, faces)
+
+    def _context(self, clouds: Sequence[np.ndarray], faces: Faces) -> State:
+        count, size = len(clouds), len(clouds[0])
+        budget = self.num_points or max(1, round(USUAL_SHARE * size))
+        return {
+            "trial": np.ones((count, size, 1), bool),
+            "best": np.ones((count, size, 1), bool),
+            "budget": np.full(count, budget, np.int32),
+            "centre": np.median(np.array(clouds, float)[..., :3], axis=1),
+        }
+
+    def _searches(self) -> Sequence[Search]:
+        return [_Dropping(self.max_iter)]
+
+    def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
+        return pick(clouds, with_stand_ins(state["best"][..., 0]))
+
+
+def refuse_meshes(attack: SurfaceAttack, faces: Faces) -> None:
+    if faces is not None and attack._victim.takes_faces:
+        raise ValueError(f"{type(attack).__name__} changes clouds, and this model takes meshes.")
+
+
+class _Dropping(Search):
+    """`trial` and `best` mark the points that stay."""
+
+    needs_gradient = "odds"
+    per_point = True
+
+    def __init__(self, rounds: int) -> None:
+        self.rounds = rounds
+
+    def start(self, state: State) -> State:
+        return {"spent": full(state, False, tf.bool)}
+
+    def propose(self, state: State, clouds: tf.Tensor) -> tf.Tensor:
+        return pick(clouds, with_stand_ins(state["trial"][..., 0]))
+
+    def update(self, state: State, clouds: tf.Tensor, feedback: Feedback) -> State:
+        stays, budget, margin = state["trial"][..., 0], state["budget"], feedback.margin
+        dropped = tf.reduce_sum(tf.cast(~stays, tf.int32), axis=1)
+        distortion = tf.cast(dropped, tf.float64)
+        best = keep_best(state, margin, margin, best=state["trial"], distortion=distortion)
+
+        gradient = scatter(feedback.gradient[..., :3], with_stand_ins(stays), tf.shape(stays)[1])
+        outward = clouds[..., :3] - state["centre"][:, None]
+        saliency = tf.norm(outward, axis=2) * tf.reduce_sum(gradient * outward, axis=2)
+        order = tf.argsort(tf.where(stays, -saliency, -np.inf), axis=1, stable=True)
+        wanted = tf.maximum(dropped + 1, -(-budget * state["step"] // self.rounds))
+        stays = tf.argsort(order, axis=1) >= tf.minimum(wanted, budget)[:, None]
+        return best | {"trial": stays[..., None], "spent": dropped == budget}
+
+    def done(self, state: State) -> tf.Tensor:
+        return state["found"] | state["spent"]

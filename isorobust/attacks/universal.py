@@ -1,0 +1,225 @@
+"""One change of spectrum for many shapes (Rampini, Pestarini, Cosmo, Melzi and Rodolà, 2021)."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from tqdm.auto import tqdm
+
+from isorobust import storage
+from isorobust.attacks import inputs, settings
+from isorobust.attacks.displacement import SurfaceAttack, SurfaceResult
+from isorobust.attacks.inputs import pick
+from isorobust.attacks.search import Search, State
+from isorobust.estimators.estimator import Faces
+from isorobust.geometry.meshes import checked_faces_of_each
+from isorobust.spectral import eigenvalues
+from isorobust.spectral.band import BandShape
+from isorobust.spectral.parallel import on_all_cores
+
+KIND, VERSION = "universal perturbation", 1
+# The share of the steps that steer ρ, and how many budgets those steps add up to.
+STEERING, TRAVEL = 0.4, 2.0
+# Shapes that are not fooled by the end get this many times the steps.
+PATIENCE = 3
+GAIN = 0.5
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class UniversalResult(SurfaceResult):
+    """A `SurfaceResult` of shapes whose eigenvalues went from λ to about λ·(1 + ρ).
+
+    Attributes:
+        spectral_error: `(B,)`, the root mean square of (λ′ − λ·(1 + ρ))/λ, with the targets sorted
+            and λ′ from an exact solve on `x_adv`. NaN where a shape was not attacked.
+    """
+
+    spectral_error: np.ndarray
+
+
+@dataclasses.dataclass(eq=False, repr=False, kw_only=True)
+class UniversalSpectralAttack(SurfaceAttack):
+    """Fits one ρ to a set of shapes, each of which bends in its own band to λ·(1 + ρ).
+
+    The shapes are best of one class. They need not share faces or a number of vertices. First ρ is
+    steered so that `apply` alone fools them, which is what carries over to other shapes. Then each
+    shape is corrected, as little as fools the model.
+
+    Args:
+        k: How many non-zero eigenvalues ρ changes.
+        bandwidth: How many non-constant eigenfunctions a shape bends in.
+        eps: The budget of the steering: the root mean square of log(1 + ρ).
+        kappa: How far past the boundary to go, in logits.
+        max_iter: Steps, each with a pass and a rough eigensolve for each shape.
+
+    Attributes:
+        noise: ρ, `(k,)`, after `generate` or `load`.
+        fooling_rate: The share of the shapes attacked in the last call that were fooled.
+    """
+
+    k: int = settings.count(40, least=1)
+    bandwidth: int = settings.count(40, least=1)
+    eps: float = settings.amount(0.2, zero_allowed=True)
+    kappa: float = settings.amount(0.0, zero_allowed=True)
+    max_iter: int = settings.count(20, least=1)
+
+    result_type = UniversalResult
+    trains = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.noise: np.ndarray | None = None
+        self.fooling_rate: float | None = None
+
+    @property
+    def measure(self) -> str:
+        return "L2 norm"
+
+    def run(
+        self, x: Any, y: Any = None, faces: Any = None, *, progress: tqdm | None = None
+    ) -> SurfaceResult:
+        """Fits `noise` anew to all of these shapes together, and returns them deformed."""
+        clouds, faces, labels = self._inputs(x, y, faces)
+        x_adv, found = self._blank(clouds), self._blank_findings(len(clouds))
+        clean = self._predict(clouds, faces, range(len(clouds)))
+        labels = clean if labels is None else labels
+        found |= {"label": labels, "clean_prediction": clean, "prediction": clean.copy()}
+        found["attacked"] = ~self._fooled(clean, labels)
+        if len(rows := np.flatnonzero(found["attacked"])):
+            group = pick(clouds, rows), pick(x_adv, rows), pick(faces, rows), labels[rows]
+            for name, values in self._fit(*group, quiet=progress is not None).items():
+                found[name][rows] = values
+        if progress is not None:
+            progress.update(len(clouds))
+        result = self._result(x, x_adv, found)
+        self.fooling_rate = result.success_rate
+        return result
+
+    def apply(self, x: Any, faces: Any = None) -> Any:
+        """Deforms any shapes to λ·(1 + ρ), without asking the model. They come as for `run`."""
+        change, clouds = np.log1p(self._fitted()), inputs.as_clouds(x)
+        faces, x_adv = checked_faces_of_each(inputs.on_host(faces), clouds), self._blank(clouds)
+
+        def deform(row: int) -> None:
+            x_adv[row][:, :3] = self._shape(clouds, faces, row, len(change)).deformed(change)
+
+        on_all_cores(deform, range(len(clouds)))
+        return inputs.like(x, x_adv)
+
+    def save(self, path: storage.PathLike) -> None:
+        """Writes ρ and its bandwidth as an `.npz` file."""
+        arrays = {"noise": self._fitted(), "bandwidth": self.bandwidth}
+        storage.save_arrays(path, KIND, VERSION, arrays)
+
+    def load(self, path: storage.PathLike) -> None:
+        """Takes ρ, `k` and `bandwidth` from a file of `save`."""
+        arrays = storage.load_arrays(path, KIND, VERSION)
+        self.set_params(k=len(arrays["noise"]), bandwidth=int(arrays["bandwidth"]))
+        self.noise = arrays["noise"]
+
+    def plot(self) -> Any:
+        """ρ against the eigenvalue's index, as a Matplotlib figure."""
+        from isorobust.pictures import change_plot
+
+        return change_plot(self._fitted())
+
+    def _fitted(self) -> np.ndarray:
+        if self.noise is None:
+            raise RuntimeError("There is no ρ yet: call generate or load first.")
+        noise = np.asarray(self.noise, float)
+        if noise.ndim != 1 or not (np.isfinite(noise) & (noise > -1)).all():
+            raise ValueError("noise must be finite numbers (k,) above -1.")
+        return noise
+
+    def _shape(self, clouds: Any, faces: Faces, row: int, k: int) -> BandShape:
+        try:
+            return BandShape(clouds[row][:, :3], faces and faces[row], k, self.bandwidth)
+        except ValueError as error:
+            raise ValueError(f"Shape {row}: {error}") from error
+
+    def _fit(self, clouds: Any, x_adv: Any, faces: Faces, labels: np.ndarray, quiet: bool) -> State:
+        """Writes each shape's last success, or its last attempt, into the views `x_adv`."""
+        rows = np.arange(len(clouds))
+        shapes = on_all_cores(lambda row: self._shape(clouds, faces, row, self.k), rows)
+        change, steering = np.zeros(self.k), int(STEERING * self.max_iter) if self.eps else 0
+        aims, fooled = np.zeros(len(rows)), np.zeros(len(rows), bool)
+        active, queries = rows, np.full(len(rows), 2)
+        options = {"delay": 2, "disable": quiet or not self.verbose, "total": self.max_iter}
+        for step in tqdm(range(PATIENCE * self.max_iter), type(self).__name__, **options):
+            attempts = [np.c_[shapes[row].vertices, clouds[row][:, 3:]] for row in active]
+            margins, gradients = self._pass(attempts, pick(faces, active), labels[active])
+            queries[active] += 1
+            for row, attempt, margin in zip(active, attempts, margins, strict=True):
+                if margin < 0 or not fooled[row]:
+                    x_adv[row][...], fooled[row] = attempt, margin < 0 and step > steering
+            if step >= self.max_iter and fooled.all():
+                break
+            moving = pick(shapes, active)
+            slopes = [shape.pull(each) for shape, each in zip(moving, gradients, strict=True)]
+            if step < steering:
+                change = self._steered(
+                    change, moving, slopes, margins, self.eps * TRAVEL / steering
+                )
+                on_all_cores(lambda shape: shape.step(change, True), moving)  # noqa: B023
+                continue
+            if step > steering + 1:
+                change = np.mean([shape.change for shape in shapes], axis=0)
+            aims[active] = np.maximum(aims[active] + GAIN * margins * (step > steering), 0.1)
+            if step >= self.max_iter:
+                moving, slopes = (
+                    pick(each, np.flatnonzero(~fooled[active])) for each in (moving, slopes)
+                )
+                margins, active = margins[~fooled[active]], active[~fooled[active]]
+            goals = [change] * len(moving), [False] * len(moving)
+            on_all_cores(BandShape.step, moving, *goals, slopes, margins + aims[active])
+
+        before = np.array([shape.clean_values for shape in shapes])
+        after = eigenvalues([cloud[:, :3] for cloud in x_adv], faces, self.k)
+        self.noise = np.mean(after / before, axis=0) - 1
+        misses = (after - np.sort(before * (1 + self.noise))) / before
+        return {
+            "prediction": self._predict(x_adv, faces, rows),
+            "queries": queries,
+            "distortion": [np.linalg.norm(a - b) for a, b in zip(x_adv, clouds, strict=True)],
+            "spectral_error": np.sqrt(np.mean(misses**2, axis=1)),
+        }
+
+    def _steered(
+        self, change: np.ndarray, shapes: Any, slopes: Any, margins: np.ndarray, stride: float
+    ) -> np.ndarray:
+        """A projected step of log(1 + ρ), in which each shape votes until it is well fooled."""
+        votes = np.array(
+            [s.response(slope, change) for s, slope in zip(shapes, slopes, strict=True)]
+        )
+        sizes = np.maximum(_rms(votes), 1e-300)
+        direction = (1 + np.tanh(margins / 4)) / sizes @ votes
+        change = change - stride * direction / max(_rms(direction), 1e-300)
+        return change / max(1.0, _rms(change) / self.eps)
+
+    def _pass(self, clouds: Any, faces: Faces, labels: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+        margins, gradients = np.zeros(len(clouds)), {}
+        for rows in self._victim.groups(clouds, faces, self.batch_size):
+            batch, given = np.float32(pick(clouds, rows)), self._victim.faces_at(faces, rows)
+            goal = labels[rows].astype(np.int32), np.full(len(rows), self.targeted)
+            feedback = self._victim.feedback(batch, *goal, True, given)
+            margins[rows] = feedback.margin + self.kappa
+            gradients |= dict(zip(rows, feedback.gradient.numpy()[..., :3], strict=True))
+        return margins, pick(gradients, range(len(clouds)))
+
+    def _unperturbed(self, count: int) -> State:
+        return super()._unperturbed(count) | {"spectral_error": np.full(count, np.nan)}
+
+    def _findings(self, state: State) -> State:
+        return state
+
+    def _searches(self) -> Sequence[Search]:
+        return []
+
+    def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
+        raise NotImplementedError("The shapes are coupled, so `run` has a loop of its own.")
+
+
+def _rms(values: np.ndarray) -> Any:
+    return np.sqrt(np.mean(values**2, axis=-1))
