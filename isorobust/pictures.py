@@ -46,7 +46,7 @@ def shapes_in_a_row(
     views = [_view(np.asarray(shape, float)[:, :3], up_axis) for shape in shapes]
     reach = 1.04 * np.max([np.abs(view[:, :2]).max(axis=0) for view in views], axis=0)
     reach = np.maximum(reach, reach.max() / 2 or 1)
-    height = inches * min(reach[1] / reach[0], 1) + 0.35 * bool(titles)
+    height = inches * (1 if legend else min(reach[1] / reach[0], 1)) + 0.35 * bool(titles)
     figure = Figure((inches * len(shapes) + 0.8 * bool(legend), height), layout="constrained")
     top = max((float(np.max(each)) for each in values if each is not None), default=1)
     scale = ScalarMappable(colors.Normalize(0, top or 1), colormaps["YlOrRd"])
@@ -55,7 +55,8 @@ def shapes_in_a_row(
         plain = colors.to_rgb(colours[index] if colours else "#7aa7d9")
         paint = plain if own is None else scale.to_rgba(own)[:, :3]
         triangles = faces[index] if isinstance(faces, list) else faces
-        _draw(axes, views[index], triangles, np.broadcast_to(paint, views[index].shape))
+        sizes = np.full(len(views[index]), 4.0) + (0 if own is None else 8 * scale.norm(own))
+        _draw(axes, views[index], triangles, np.broadcast_to(paint, views[index].shape), sizes)
         axes.set(xlim=(-reach[0], reach[0]), ylim=(-reach[1], reach[1]), aspect="equal")
         axes.set_axis_off()
         if titles:
@@ -103,13 +104,15 @@ def _view(vertices: np.ndarray, up_axis: str) -> np.ndarray:
     return view - (view.min(axis=0) + view.max(axis=0)) / 2
 
 
-def _draw(axes: Axes, view: np.ndarray, faces: np.ndarray | None, paint: np.ndarray) -> None:
+def _draw(
+    axes: Axes, view: np.ndarray, faces: np.ndarray | None, paint: np.ndarray, sizes: np.ndarray
+) -> None:
     """Far things first."""
     if faces is None:
         rows = np.arange(0, len(view), -(-len(view) // MAX_DRAWN_POINTS))
         rows = rows[view[rows, 2].argsort()]
         shade = np.linspace(1, 0.65, len(rows))[:, None]
-        axes.scatter(*view[rows, :2].T, s=4, c=paint[rows] * shade, linewidths=0)
+        axes.scatter(*view[rows, :2].T, s=sizes[rows], c=paint[rows] * shade, linewidths=0)
         return
     faces = np.asarray(faces)[view[faces, 2].sum(axis=1).argsort()]
     normals = np.cross(view[faces[:, 1]] - view[faces[:, 0]], view[faces[:, 2]] - view[faces[:, 0]])

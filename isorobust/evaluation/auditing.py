@@ -131,10 +131,16 @@ def audit(
     }
     curve = accuracy_curve(campaign, turning[0], correct, outcomes)
     posterior = tsi.posterior if isinstance(tsi := chosen.get("TSI"), TSI) else None
-    figures = summary.summarise(settings, outcomes, curve, posterior, near_chance, remedy + notes)
-    for name, attack in chosen.items():
-        if attack in bending:
-            outcomes[name], figures["surface"][name] = surface.measure(campaign, attack, sample)
+    bent = {
+        name: surface.measure(campaign, attack, sample)
+        for name, attack in chosen.items()
+        if attack in bending
+    }
+    sizes = {name: figures for name, (_, figures) in bent.items()}
+    figures = summary.summarise(
+        settings, outcomes, sizes, curve, posterior, near_chance, remedy + notes
+    )
+    outcomes |= {name: found for name, (found, _) in bent.items()}
     if smoothing:
         figures["certified"] = certified_accuracy(
             campaign, smoothing, order[: certify_clouds or None]

@@ -18,6 +18,7 @@ Summary = dict[str, Any]
 def summarise(
     settings: dict[str, Any],
     outcomes: dict[str, Outcomes],
+    surface: dict[str, Any],
     curve: dict[float, np.ndarray],
     posterior: Posterior | None,
     near_chance: bool,
@@ -50,12 +51,17 @@ def summarise(
         "curve": [{"max_angle": float(angle), **rate(hits)} for angle, hits in stands.items()],
         "attacks": {name: _attack_figures(found) for name, found in outcomes.items()},
         "classes": sorted(classes, key=_weakness),
-        "surface": {},
+        "surface": surface,
         "certified": None,
         "posterior": posterior and {name: v.tolist() for name, v in vars(posterior).items()},
         "settings": settings,
     }
     finding, advice = _finding(summary), None if near_chance else _advice(summary)
+    if surface and not near_chance:
+        name, fooled = max(
+            ((k, v["success"]) for k, v in surface.items()), key=lambda p: p[1]["count"]
+        )
+        finding += f" {name} fools the model on {fooled['count']:,} of {fooled['total']:,} shapes."
     verdict = f"{finding} {advice}" if advice else finding
     return summary | {"verdict": verdict, "finding": finding, "advice": advice}
 
@@ -109,6 +115,8 @@ def _advice(summary: Summary) -> str | None:
         return "For wide turns, try RotationInvariant next: isorobust train --defense invariant."
     if any(attack["sigma"]["max"] for attack in summary["attacks"].values()):
         return "Stretching still fools it: try AdversarialTrainer with MinimalStretch next."
+    if any(attack["success"]["count"] for attack in summary["surface"].values()):
+        return "Try AdversarialTrainer with PGD next."
     return None
 
 

@@ -16,7 +16,7 @@ FIRST_RIDGE, LAST_RIDGE = 1e-3, 1e-5
 DAMPING = 1e-4
 # The longest step, as a root mean square over the square root of the area.
 TRUST = 0.01
-FORMING_STEPS, FITTING_STEPS = 5, 5
+FORMING_STEPS, FITTING_STEPS, TOLERANCE = 5, 15, 0.005
 
 
 class BandShape:
@@ -73,6 +73,8 @@ class BandShape:
         """The vertices after a whole search for this change."""
         for step in range(FORMING_STEPS + FITTING_STEPS):
             self.step(change, forming=step < FORMING_STEPS)
+            if step >= FORMING_STEPS and np.abs(self.goal(change) - self.change).max() < TOLERANCE:
+                break
         return self.vertices
 
     def _trusted(self, move: np.ndarray) -> np.ndarray:

@@ -7,27 +7,17 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import torch
-from scipy.spatial.transform import Rotation
 
 from isorobust import devices
-from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation
-from isorobust.attacks.base import Attack
+from isorobust.attacks import TSI, Attack, PointAdd, PointDrop, UniversalSpectralAttack
 from isorobust.estimators import Estimator
 from tests import victims
-
-SETTINGS = {
-    TSI: {"max_samples": 40},
-    CTRI: {"max_samples": 2, "max_iter": 200, "step_size": 0.02},
-    WorstCaseRotation: {},
-    MinimalStretch: {},
-}
+from tests.attacks.settings import SETTINGS, maker
 
 
 @pytest.fixture(params=SETTINGS, ids=lambda cls: cls.__name__, scope="module")
 def make(request):
-    return lambda victim, **more: request.param(
-        victim, **{"verbose": False, **SETTINGS[request.param], **more}
-    )
+    return maker(request.param)
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +39,7 @@ def test_the_suite_covers_every_public_attack():
     assert {cls for cls in public if issubclass(cls, Attack)} - {Attack} == set(SETTINGS)
 
 
-def test_fools_the_model_and_describes_what_it_did(attack, model, x, y):
+def test_fools_the_model(attack, model, x, y):
     x += np.float32([0.05, -0.03, 0.02])
     y, before = victims.classify(model, x), x.copy()
     result = attack.run(x, y)
@@ -57,12 +47,6 @@ def test_fools_the_model_and_describes_what_it_did(attack, model, x, y):
     assert result.success_rate == 1
     np.testing.assert_array_equal(victims.classify(model, result.x_adv), result.prediction)
     assert (result.prediction != y).all()
-    centroid = x.mean(axis=1, keepdims=True)
-    np.testing.assert_allclose(
-        result.x_adv, (x - centroid) @ result.matrix.mT + centroid, atol=1e-6
-    )
-    gram = result.matrix.mT @ result.matrix - np.eye(3)
-    np.testing.assert_allclose(result.sigma, np.linalg.norm(gram, 2, axis=(1, 2)), atol=1e-9)
     np.testing.assert_array_equal(x, before)
 
 
@@ -71,24 +55,6 @@ def test_success_lies_past_the_boundary_by_the_stated_margin(make, estimator, x,
     logits = victims.extents(result.x_adv)
     assert result.success.any()
     assert (logits.max(axis=1) - logits[np.arange(len(x)), y])[result.success].min() > 0.99e-3
-
-
-def test_small_ranges_hold_and_failures_are_flagged_best_attempts(make, estimator, model, x, y):
-    attack = make(estimator, max_angle=(0.02, 0, 0.05))
-    weak = {"max_iter": 3, "step_size": 1e-3} if isinstance(attack, CTRI) else {}
-    attack.set_params(**weak, **({"max_sigma": 0.01} if isinstance(attack, MinimalStretch) else {}))
-    result = attack.run(x, y)
-    assert result.attacked.all()
-    assert not result.success.any()
-    np.testing.assert_array_equal(victims.classify(model, result.x_adv), y)
-    assert (result.x_adv != x).any(axis=(1, 2)).all()
-    left, _, right = np.linalg.svd(result.matrix)
-    angles = Rotation.from_matrix(left @ right).as_euler("XYZ")
-    np.testing.assert_allclose(result.angles, angles, atol=1e-9)
-    np.testing.assert_array_equal(
-        result.in_range, (abs(angles) <= attack.limits + 1e-9).all(axis=1)
-    )
-    assert result.in_range.all() or isinstance(attack, CTRI)
 
 
 def test_targeted(make, estimator, model, x, y):
@@ -104,7 +70,7 @@ def test_targeted(make, estimator, model, x, y):
 
 def test_misclassified_clouds_come_back_unchanged(attack, x, y):
     y[::2] = (y[::2] + 1) % 3
-    result = attack.run(x, y)
+    result = attack.run(list(x), y)
     np.testing.assert_array_equal(result.x_adv[::2], x[::2])
     assert result.attacked.tolist() == result.success.tolist() == [False, True] * 5
     assert result.success_rate == 1
@@ -125,11 +91,12 @@ def test_the_output_has_the_form_of_the_input(attack, model, x):
     assert attack.generate(x.astype(float)).dtype == np.float64
     assert isinstance(attack.generate(tf.constant(x)), tf.Tensor)
     assert isinstance(attack.generate(torch.tensor(x)), torch.Tensor)
-    assert attack.generate(x[:0]).shape == (0, 48, 3)
-    assert attack.run(x[:0], []).matrix.shape == (0, 3, 3)
+    added = 10 * isinstance(attack, PointAdd)
+    assert attack.generate(x[:0]).shape == (0, 48 + added, 3)
+    assert attack.run(x[:0], []).success.shape == (0,)
     ragged = [x[0], x[1, :40], x[2]]
     result = attack.run(ragged)
-    assert [cloud.shape for cloud in result.x_adv] == [(48, 3), (40, 3), (48, 3)]
+    assert [len(cloud) - added for cloud in result.x_adv] == [48, 40, 48]
     assert (victims.classify(model, result.x_adv) != victims.classify(model, ragged)).all()
 
 
@@ -162,23 +129,6 @@ def test_bad_input_is_named(attack, x, y, spoil, cause):
         attack.generate(*spoil(x, y))
 
 
-def test_extra_columns_move_only_when_declared_normals(make, x):
-    victim = Estimator(victims.small_pointnet(columns=7))
-    # Every cloud lies in a plane, whose normal is known whatever the matrix does.
-    x[..., 2] = 0.3 * x[..., 0]
-    normal = np.float32([0.3, 0, -1])
-    x = np.concatenate([x, np.broadcast_to(normal, x.shape), x[..., :1]], axis=-1)
-    np.testing.assert_array_equal(make(victim).generate(x)[..., 3:], x[..., 3:])
-
-    x_adv = make(victim, normals=True, max_angle=0.3).generate(x)
-    along_plane = x_adv[:, 1:, :3] - x_adv[:, :1, :3]
-    np.testing.assert_allclose((along_plane * x_adv[:, 1:, 3:6]).sum(axis=-1), 0, atol=1e-5)
-    np.testing.assert_allclose(np.linalg.norm(x_adv[..., 3:6], axis=-1), 1.09**0.5, rtol=1e-5)
-    np.testing.assert_array_equal(x_adv[..., 6], x[..., 6])
-    with pytest.raises(ValueError, match="needs 6 columns"):
-        make(victim, normals=True).generate(x[..., :3])
-
-
 def test_one_seed_gives_one_result_and_global_state_is_untouched(make, attack, estimator, x):
     def global_state():
         legacy = np.random.get_state()  # noqa: NPY002
@@ -188,6 +138,16 @@ def test_one_seed_gives_one_result_and_global_state_is_untouched(make, attack, e
     before = global_state()
     np.testing.assert_array_equal(attack.generate(x), make(estimator).generate(x))
     assert global_state() == before
+
+
+def test_columns_after_xyz_never_change(make, x):
+    x = np.concatenate([x, x[..., :1]], axis=-1)[:3]
+    attack = make(victims.small_pointnet(columns=4))
+    x_adv = attack.generate(x)
+    if isinstance(attack, PointAdd | PointDrop):
+        assert np.isin(x_adv[..., 3], x[..., 3]).all()
+    else:
+        np.testing.assert_array_equal(x_adv[..., 3], x[..., 3])
 
 
 def test_order_and_batch_size_matter_only_to_thompson_sampling(make, estimator, x):
@@ -231,7 +191,7 @@ def test_a_saturated_softmax_is_attacked_like_its_logits(make, x):
     logits, softmax = (victims.small_pointnet(1e4, end) for end in (None, "softmax"))
     assert np.count_nonzero(softmax(x)) == len(x)
     expected, found = (make(model, max_angle=0.3).run(x) for model in (logits, softmax))
-    np.testing.assert_allclose(found.matrix, expected.matrix, atol=1e-6)
+    np.testing.assert_allclose(found.x_adv, expected.x_adv, atol=1e-5)
     np.testing.assert_array_equal(found.success, expected.success)
 
 
@@ -242,7 +202,8 @@ def test_queries_count_the_passes_really_spent(make, x, y):
     attack = make(victim, max_angle=0.4)
     attack.generate(x[:1])  # Detection happens once, and belongs to no cloud.
     module.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
-    assert attack.run(x, y).queries.sum() == sum(seen)
+    # PointAdd first tries whether the model takes a larger cloud.
+    assert attack.run(x, y).queries.sum() == sum(seen) - isinstance(attack, PointAdd)
 
 
 def test_a_refuted_success_goes_back_into_the_search(make, model, x, y):
@@ -251,9 +212,15 @@ def test_a_refuted_success_goes_back_into_the_search(make, model, x, y):
 
     def refutes_once(clouds, batch_size):
         calls.append(len(clouds))
-        return y[: len(clouds)] if len(calls) == 2 else honest(clouds, batch_size)
+        return (
+            y[: len(clouds)]
+            if len(calls) == 2 + isinstance(attack, PointAdd)
+            else honest(clouds, batch_size)
+        )
 
     attack = make(victim)
+    if isinstance(attack, UniversalSpectralAttack):
+        pytest.skip("its shapes are coupled, so a refuted one is flagged as a failure")
     undisturbed = attack.run(x[:1], y[:1])
     getattr(attack, "reset", lambda: None)()
     victim.predict = refutes_once
@@ -281,7 +248,7 @@ def test_a_second_call_does_not_trace_again(make, model, x):
     attack = make(victim, max_angle=0.3)
     attack.generate(x)
     traces.clear()
-    attack.generate(victims.boxes(21, points=30, seed=1))
+    attack.generate(victims.boxes(5, points=42, seed=1))
     assert not any(traces)
 
 
@@ -292,20 +259,19 @@ def test_the_accelerator_loop_compiles_and_agrees(make, estimator, x, monkeypatc
     found = attack.run(x)
     assert all(runner._fuse for runner in attack._runners[1])
     np.testing.assert_array_equal(found.success, expected.success)
-    np.testing.assert_allclose(found.sigma, expected.sigma, atol=0.02)
+    size = "sigma" if hasattr(found, "sigma") else "distortion"
+    np.testing.assert_allclose(getattr(found, size), getattr(expected, size), atol=0.02)
 
 
 def test_settings_follow_art(make):
     attack = make(keras.Sequential())
-    assert {"targeted", "batch_size", "verbose", "max_angle"} <= set(type(attack).attack_params)
+    assert {"targeted", "batch_size", "verbose"} <= set(type(attack).attack_params)
     assert "batch_size=7" in repr(attack.set_params(batch_size=7))
     for wrong, cause in [
-        ({"eps": 1}, "Unknown"),
+        ({"epsilon": 1}, "Unknown"),
         ({"batch_size": 0}, "batch_size must be"),
-        ({"max_samples": 2.5}, "whole number"),
+        ({"batch_size": 2.5}, "whole number"),
         ({"targeted": "no"}, "True or False"),
-        ({"max_angle": 45}, "radians"),
-        ({"max_angle": (1, 1)}, "one per axis"),
     ]:
         with pytest.raises(ValueError, match=cause):
             attack.set_params(seed=5, **wrong)
