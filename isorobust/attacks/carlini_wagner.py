@@ -24,8 +24,8 @@ class CarliniWagner(DisplacementAttack):
 
     Args:
         loss: f, from `"f1"` to `"f7"`, as in `isorobust.attacks.losses`.
-        distance: `"l2"` (on a mesh, weighted by each vertex's area over the mean), `"chamfer"`,
-            `"hausdorff"` or `"local_euclidean"`.
+        distance: `"l2"`, `"chamfer"`, `"hausdorff"` or `"local_euclidean"`.
+        by_area: Whether L2 weighs each vertex of a mesh by its area over the mean, as published.
         smoothness: The weight of |Vᵢ − the mean V of its 5 nearest neighbours|².
         kappa: How far past the boundary to go, in logits.
         max_iter: Steps in a run. The adaptive run takes up to four times as many to find a success.
@@ -37,9 +37,10 @@ class CarliniWagner(DisplacementAttack):
 
     loss: str = settings.choice("f6", *sorted(set(LOSSES) - {"f6"}))
     distance: str = settings.choice(*MEASURES)
+    by_area: bool = settings.flag(True)
     smoothness: float = settings.amount(0.0, zero_allowed=True)
     kappa: float = settings.amount(0.0, zero_allowed=True)
-    max_iter: int = settings.count(60, least=1)
+    max_iter: int = settings.count(40, least=1)
     binary_search_steps: int = settings.count(0, least=0)
     initial_const: float = settings.amount(0.01, zero_allowed=False)
     learning_rate: float | None = settings.optional(settings.amount(1, zero_allowed=False))
@@ -49,7 +50,7 @@ class CarliniWagner(DisplacementAttack):
         return MEASURES[self._penalty().distance]
 
     def _space(self) -> Space:
-        return Space(by_area=True)
+        return Space(self.by_area)
 
     def _penalty(self) -> Penalty:
         return Penalty(self.distance, self.smoothness)
