@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from benchmarks import spectral_baselines as published
 from benchmarks.common import best_time, data_folder, heading, in_fresh_process, peak_gb, row, timed
 from isorobust.data import built_in_animals
-from isorobust.data.animals import animal
+from isorobust.data.animals import _template, animal
 from isorobust.geometry import meshes
 from isorobust.geometry.alignment import aligned
 from isorobust.models import SpectralAutoencoder
@@ -193,6 +193,11 @@ def autoencoder() -> None:
     known, spectra = (eigenvalues(each, test.faces) for each in (shapes, test.vertices))
     seconds, model = timed(trained, shapes, known)
     compare("animals", spectra, test.vertices)
+    lattice, coarse = _template(1)[:2]
+    kept = test.vertices[:200, KDTree(_template(2)[0]).query(lattice)[1]]
+    compare("animals, from 140 of 554 vertices", eigenvalues(kept, coarse), test.vertices[:200])
+    finer = zip(*(meshes.subdivided(shape, coarse) for shape in kept), strict=True)
+    compare("the same, subdivided first", eigenvalues(*finer), test.vertices[:200])
     print(f"\nTraining on the animals took {seconds:.0f} s.")
 
     heading(

@@ -10,7 +10,7 @@ from isorobust.evaluation import metrics
 from isorobust.models import load_pretrained
 
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("--count", type=int, default=40, help="steps of each attack")
+parser.add_argument("--count", type=int, default=50, help="steps of each attack")
 steps = parser.parse_args().count
 
 animals = built_in_animals(1)

@@ -1,4 +1,4 @@
-"""How a 3D shape classifier breaks when the object is turned or stretched.
+"""How a 3D shape classifier breaks when the object is turned, bent or nudged.
 
 Shapes are written with one alphabet throughout: clouds `(B, N, 3)`, faces `(F, 3)`, logits
 `(B, C)`. Subpackages load on first use, because importing TensorFlow takes seconds and the models

@@ -33,3 +33,17 @@ def _has_accelerator() -> bool:
     import tensorflow as tf
 
     return any(device.device_type != "CPU" for device in tf.config.get_visible_devices())
+
+
+@contextlib.contextmanager
+def naming_batch_size(batch_size: int) -> Iterator[None]:
+    """Turns a framework's report of a full device into advice."""
+    try:
+        yield
+    except Exception as error:
+        if type(error).__name__ not in ("ResourceExhaustedError", "OutOfMemoryError"):
+            raise
+        raise MemoryError(
+            f"The device ran out of memory at batch_size={batch_size}. Lower batch_size, or use "
+            "fewer points."
+        ) from error

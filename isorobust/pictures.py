@@ -55,7 +55,7 @@ def shapes_in_a_row(
         plain = colors.to_rgb(colours[index] if colours else "#7aa7d9")
         paint = plain if own is None else scale.to_rgba(own)[:, :3]
         triangles = faces[index] if isinstance(faces, list) else faces
-        sizes = np.full(len(views[index]), 4.0) + (0 if own is None else 8 * scale.norm(own))
+        sizes = np.full(len(views[index]), 4.0) + (0 if own is None else 8 * own / (top or 1))
         _draw(axes, views[index], triangles, np.broadcast_to(paint, views[index].shape), sizes)
         axes.set(xlim=(-reach[0], reach[0]), ylim=(-reach[1], reach[1]), aspect="equal")
         axes.set_axis_off()
@@ -112,11 +112,14 @@ def _draw(
         rows = np.arange(0, len(view), -(-len(view) // MAX_DRAWN_POINTS))
         rows = rows[view[rows, 2].argsort()]
         shade = np.linspace(1, 0.65, len(rows))[:, None]
-        axes.scatter(*view[rows, :2].T, s=sizes[rows], c=paint[rows] * shade, linewidths=0)
+        axes.scatter(
+            view[rows, 0], view[rows, 1], s=sizes[rows], c=paint[rows] * shade, linewidths=0
+        )
         return
     faces = np.asarray(faces)[view[faces, 2].sum(axis=1).argsort()]
     normals = np.cross(view[faces[:, 1]] - view[faces[:, 0]], view[faces[:, 2]] - view[faces[:, 0]])
     lit = np.abs(normals @ LIGHT) / np.maximum(np.linalg.norm(normals, axis=1), 1e-300)
     shaded = np.clip(paint[faces].mean(axis=1) * (0.4 + 0.65 * lit[:, None]), 0, 1)
     lines = shaded if view[:, 2].any() else "white"
-    axes.add_collection(PolyCollection(view[faces, :2], fc=shaded, ec=lines, lw=0.25))
+    corners: Any = view[faces, :2]
+    axes.add_collection(PolyCollection(corners, fc=shaded, ec=lines, lw=0.25))

@@ -73,7 +73,7 @@ def fingerprint(arrays: Iterable[np.ndarray]) -> str:
 
 def claim_folder(
     folder: PathLike, kind: str, version: int, settings: Mapping[str, Any], outputs: Iterable[str]
-) -> Path:
+) -> None:
     """Reserves a folder for one run, so that only a run with the same settings resumes in it.
 
     Raises:
@@ -93,7 +93,6 @@ def claim_folder(
         raise FileExistsError(f"{folder} already holds {taken[0]}. Choose another folder.")
     else:
         write_text(record, json.dumps(wanted, indent=2))
-    return folder
 
 
 def _differences(first: Any, second: Any, name: str = "all") -> Iterator[str]:

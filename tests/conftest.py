@@ -4,11 +4,18 @@ from pathlib import Path
 import hypothesis
 import pytest
 
-from isorobust.estimators import Estimator
+from isorobust.estimators import Estimator, graphs
 from tests import victims
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True)
+def compile_only_where_it_is_tested(request, monkeypatch):
+    """Compiling a toy victim's pass takes far longer than most tests of what is built on it."""
+    if request.path.parent.name in ("attacks", "cli", "defenses", "evaluation"):
+        monkeypatch.setattr(graphs, "MAX_COMPILED_SIZES", 0)
 
 
 @pytest.fixture(scope="session")
@@ -25,7 +32,7 @@ def model():
 
 @pytest.fixture(scope="session")
 def estimator(model):
-    """Shared, so that its graphs compile once."""
+    """Shared, so that its graphs are traced once."""
     return Estimator(model)
 
 

@@ -12,6 +12,7 @@ import tensorflow_datasets as tfds
 from matplotlib.image import imread
 
 import tfds_builders
+from isorobust import cli
 from tests import victims
 
 ROOT = Path(__file__).parents[1]
@@ -55,6 +56,24 @@ def test_reproduce_paper(monkeypatch):
     assert len(list(Path("paper").glob("table?.md"))) == 6
     assert "| a.keras | 100.0% (66.4–100.0) | 100.0%" in Path("paper/table5.md").read_text("utf-8")
     assert imread("paper/figure2.png").std() > 0.1
+
+
+def test_jitter(monkeypatch, capsys):
+    run_example("jitter.py", monkeypatch)
+    assert "band-limited: a " in capsys.readouterr().out
+    assert imread("jitter.png").std() > 0.1
+
+
+def test_the_commands_in_the_docs_parse(monkeypatch):
+    ran = []
+    for command in cli.COMMANDS.values():
+        monkeypatch.setattr(command, "run", lambda *arguments: ran.append(arguments))
+    text = "\n".join(
+        page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
+    )
+    lines = re.findall(rf"^isorobust ((?:{'|'.join(cli.COMMANDS)}).*)", text, re.MULTILINE)
+    assert [cli.main(line.split()) for line in lines] == [0] * len(lines)
+    assert len(ran) == len(lines) > 5
 
 
 def test_drum(monkeypatch, capsys):

@@ -13,6 +13,7 @@ from isorobust.attacks import inputs, settings
 from isorobust.attacks.inputs import pick
 from isorobust.attacks.runner import Originals, Runner
 from isorobust.attacks.search import Search, State, initial_state
+from isorobust.devices import naming_batch_size
 from isorobust.estimators.estimator import Faces, as_estimator
 from isorobust.geometry.meshes import checked_faces_of_each
 
@@ -107,7 +108,10 @@ class Attack(abc.ABC, Generic[ResultT]):
         found = self._blank_findings(len(clouds))
         options = {"unit": "cloud", "delay": 2, "mininterval": 1}
         options["disable"] = progress is not None or not self.verbose
-        with tqdm(desc=type(self).__name__, total=len(clouds), **options) as own_bar:
+        with (
+            tqdm(desc=type(self).__name__, total=len(clouds), **options) as own_bar,
+            naming_batch_size(self.batch_size),
+        ):
             progress = own_bar if progress is None else progress
             limit = self.batches_per_group * self.batch_size
             for rows in self._victim.groups(clouds, faces, limit) if len(clouds) else ():
@@ -186,6 +190,7 @@ class Attack(abc.ABC, Generic[ResultT]):
         """Checks that the attack suits the victim and the clouds. Returns the number of classes."""
         num_classes = self._victim.prepare(clouds, faces).num_classes
         self._victim.refresh()
+        self._victim.settle()
         if self.needs_gradient and not self._victim.has_gradients:
             raise ValueError(
                 f"{type(self).__name__} needs gradients, and this model gives none. Pass the "

@@ -40,7 +40,7 @@ class CarliniWagner(DisplacementAttack):
     by_area: bool = settings.flag(True)
     smoothness: float = settings.amount(0.0, zero_allowed=True)
     kappa: float = settings.amount(0.0, zero_allowed=True)
-    max_iter: int = settings.count(40, least=1)
+    max_iter: int = settings.count(50, least=1)
     binary_search_steps: int = settings.count(0, least=0)
     initial_const: float = settings.amount(0.01, zero_allowed=False)
     learning_rate: float | None = settings.optional(settings.amount(1, zero_allowed=False))

@@ -30,7 +30,7 @@ class SurfaceAttack(Attack[SurfaceResult]):
     """The base of attacks that change a shape point by point. Columns after xyz never change."""
 
     needs_gradient = True
-    result_type = SurfaceResult
+    result_type: ClassVar[type[SurfaceResult]] = SurfaceResult
     batches_per_group: ClassVar[int] = 4
 
     @property

@@ -62,11 +62,11 @@ class InGraph:
     def observe(self, histories: list[State]) -> None:
         """Lets searches that learn see every step."""
         for runner, history in zip(self.runners, histories, strict=True):
-            runner.search.observe({k: np.concatenate(v.numpy()) for k, v in history.items()})
+            runner.search.observe(history)
 
 
 def _search(runner: Runner, state: State, inputs: list[Any], drawn: State) -> tuple[State, State]:
-    """One search's last state and, if it draws on the host, all of its states."""
+    """One search's last state and, if it draws on the host, all of its states, end to end."""
     search = runner.search
 
     def step(state: State, drawn: State) -> State:
@@ -81,6 +81,7 @@ def _search(runner: Runner, state: State, inputs: list[Any], drawn: State) -> tu
     if drawn:
         by_step = {name: ops.swapaxes(v, 0, 1) for name, v in drawn.items()}
         history = tf.scan(step, by_step, state)
-        return {name: values[-1] for name, values in history.items()}, history
+        steps = {k: tf.reshape(v, (-1, *v.shape[2:])) for k, v in history.items()}
+        return {name: values[-1] for name, values in history.items()}, steps
     busy = lambda state: ~tf.reduce_all(search.done(state))  # noqa: E731
     return tf.while_loop(busy, lambda state: [step(state, {})], [state])[0], {}

@@ -14,9 +14,9 @@ from isorobust.attacks.spaces import Space
 from isorobust.estimators import Feedback
 
 # The share of the displacement that a step gives up, at the start and at the end of a run.
-FIRST_SHRINK, LAST_SHRINK = 0.3, 0.005
+FIRST_SHRINK, LAST_SHRINK = 0.5, 0.005
 # A step goes at most this share of the displacement so far, or this many radii if that is more.
-TRUST, FIRST_STEP = 0.5, 0.05
+TRUST, FIRST_STEP = 1.0, 0.15
 # How fast the aim follows the margin.
 GAIN = 0.5
 # Until the first success it aims past the boundary by this share of the margin, and these logits.

@@ -42,7 +42,7 @@ class PointAdd(SurfaceAttack):
     num_points: int | None = settings.optional(settings.count(1, least=1))
     distance: str = settings.choice("chamfer", "hausdorff")
     kappa: float = settings.amount(0.0, zero_allowed=True)
-    max_iter: int = settings.count(60, least=1)
+    max_iter: int = settings.count(50, least=1)
 
     trains = False
 

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from isorobust import devices
 from isorobust.attacks.search import Search, State, select
+from isorobust.distribution import Spread
 from isorobust.estimators import Estimator, Feedback
 from isorobust.estimators.estimator import Faces
 from isorobust.estimators.graphs import NOT_COMPILABLE
@@ -92,6 +93,10 @@ class Runner:
     def _advance_fused(
         self, state: State, inputs: list[Any], slots: int
     ) -> tuple[State, np.ndarray]:
+        if len(self.victim.team.own) > 1:
+            if "fused" not in self._graphs:
+                self._graphs["fused"] = Spread(self.victim.team, self._steps)
+            return self._graphs["fused"](state, inputs)
         # XLA compiles for each slot count, so repeats fill the batch up to one of a few.
         count = len(inputs[0])
         while slots // 4 >= count:

@@ -13,6 +13,7 @@ from isorobust.attacks import inputs, settings
 from isorobust.attacks.displacement import SurfaceAttack, SurfaceResult
 from isorobust.attacks.inputs import pick
 from isorobust.attacks.search import Search, State
+from isorobust.devices import naming_batch_size
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry.meshes import checked_faces_of_each
 from isorobust.spectral import eigenvalues
@@ -199,11 +200,12 @@ class UniversalSpectralAttack(SurfaceAttack):
         return change / max(1.0, _rms(change) / self.eps)
 
     def _pass(self, clouds: Any, faces: Faces, labels: np.ndarray) -> tuple[np.ndarray, list[Any]]:
-        margins, gradients = np.zeros(len(clouds)), {}
+        margins, gradients = np.zeros(len(clouds)), dict[int, np.ndarray]()
         for rows in self._victim.groups(clouds, faces, self.batch_size):
             batch, given = np.float32(pick(clouds, rows)), self._victim.faces_at(faces, rows)
             goal = labels[rows].astype(np.int32), np.full(len(rows), self.targeted)
-            feedback = self._victim.feedback(batch, *goal, True, given)
+            with naming_batch_size(self.batch_size):
+                feedback = self._victim.feedback(batch, *goal, True, given)
             margins[rows] = feedback.margin + self.kappa
             gradients |= dict(zip(rows, feedback.gradient.numpy()[..., :3], strict=True))
         return margins, pick(gradients, range(len(clouds)))

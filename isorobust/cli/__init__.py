@@ -43,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             extra = []
         os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Or its start-up buries our output.
         command.run(values, *extra)
-    except (flags.Error, OSError, TypeError, ValueError) as error:
+    except (flags.Error, MemoryError, OSError, TypeError, ValueError) as error:
         return _fail(str(error))
     except KeyboardInterrupt:
         print(

@@ -47,7 +47,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_enum("norm", "inf", ["inf", "2"], "The norm of PGD.", case_sensitive=False, **own)
     flags.DEFINE_integer("bandwidth", 40, "Eigenfunctions, for the spectral attacks.", 1, **own)
     flags.DEFINE_bool(
-        "meshes", None, "Attack vertices, not samples. By default, if a model takes faces.", **own
+        "meshes", None, "Attack vertices, not samples. By default, if a model needs faces.", **own
     )
     flags.DEFINE_float(
         "certify", None, "Also certify the model, smoothed with this sigma in radians.", 0, **own
@@ -61,6 +61,16 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
+    team = common.team(values)
+    with team.scope():
+        report = _audit(values)
+    if team.is_chief:
+        if values.export:
+            report.export(Path(values.out, "adversarial"), values.export)
+        print(f"{report}\n\nThe full report is {Path(values.out, 'report.html')}")
+
+
+def _audit(values: flags.FlagValues) -> Any:
     from isorobust.data.arrays import read_class_names
     from isorobust.estimators import load_model
     from isorobust.estimators.faces import faces_input
@@ -71,14 +81,16 @@ def run(values: flags.FlagValues) -> None:
         raise ValueError("The same --model is given twice.")
     models = {source: load_model(source) for source in values.model}
     points, columns = map(_agreed, zip(*map(_input_sizes, models.values()), strict=True))
-    meshes = any(map(faces_input, models.values())) if values.meshes is None else values.meshes
+    meshes = values.meshes
+    if meshes is None:
+        meshes = any(mesh and mesh.required for mesh in map(faces_input, models.values()))
     if values.data:
         data = common.load_data(values, None if meshes else points, columns, meshes)
     else:
         data = built_in(meshes, points=values.points or points or 1024, seed=values.seed)
     names = ("out", "max_angle", "attacks", "max_samples", "max_iter", "stretch_clouds", "normals")
     run, subject = (compare, models) if len(models) > 1 else (audit, models[values.model[0]])
-    report = run(
+    return run(
         subject,
         data,
         class_names=values.class_names and read_class_names(Path(values.class_names)),
@@ -87,9 +99,6 @@ def run(values: flags.FlagValues) -> None:
         **common.pick(values, "eps", "bandwidth", "certify", "certify_clouds", "certify_samples"),
         **common.pick(values, *names, "batch_size", "seed", "verbose"),
     )
-    if values.export:
-        report.export(Path(values.out, "adversarial"), values.export)
-    print(f"{report}\n\nThe full report is {Path(values.out, 'report.html')}")
 
 
 def _agreed(sizes: tuple[int | None, ...]) -> int | None:

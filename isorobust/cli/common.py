@@ -35,6 +35,7 @@ def define_data_flags(values: flags.FlagValues, split: str, required: bool) -> N
     flags.DEFINE_list("classes", None, "The names of the only classes to use.", **own)
     flags.DEFINE_integer("batch_size", 32, "Clouds at a time.", 1, **own)
     flags.DEFINE_integer("seed", 0, "One seed gives one result.", 0, **own)
+    flags.DEFINE_bool("distribute", False, "Use all GPUs here, or all workers of TF_CONFIG.", **own)
     flags.DEFINE_bool("verbose", True, "Show progress.", **own)
 
 
@@ -52,6 +53,13 @@ def load_data(
         note = "The model takes xyz alone, so further columns were left out."
         return dataclasses.replace(data, clouds=data.clouds[..., :3], notes=(*data.notes, note))
     return data
+
+
+def team(values: flags.FlagValues) -> Any:
+    """Call it first: workers must meet before TensorFlow computes anything."""
+    from isorobust.distribution import Team, strategy_from_environment
+
+    return Team(strategy_from_environment() if values.distribute else None)
 
 
 def pick(values: flags.FlagValues, *names: str) -> dict[str, Any]:

@@ -67,7 +67,9 @@ def run(values: flags.FlagValues) -> None:
 
     from isorobust import models, storage, training
 
-    defense = _defense(values)
+    team = common.team(values)
+    with team.scope():
+        defense = _defense(values)
     out = Path(values.out)
     if out.exists():
         raise FileExistsError(f"{out} exists. Choose another --out, or delete it.")
@@ -78,13 +80,16 @@ def run(values: flags.FlagValues) -> None:
 
     keras.utils.set_random_seed(values.seed)
     num_classes = len(data.class_names) if data.class_names else int(data.labels.max()) + 1
-    model = models.ARCHITECTURES[values.model](num_classes, data.class_names, data.up_axis)
-    if values.defense == "invariant":
-        model = models.RotationInvariant(model, values.reflections)
+    with team.scope():
+        model = models.ARCHITECTURES[values.model](num_classes, data.class_names, data.up_axis)
+        if values.defense == "invariant":
+            model = models.RotationInvariant(model, values.reflections)
     checkpoints, logs = out.with_suffix(".checkpoints"), values.logs or out.with_suffix(".logs")
     print(*data.notes, f"Training on {len(data):,} clouds of {num_classes} classes.", sep="\n")
     options = {"checkpoints": checkpoints, "logs": logs, "verbose": values.verbose}
     training.train(model, data.clouds, data.labels, recipe, **options, **defense)
+    if not team.is_chief:
+        return
     with storage.atomic(out) as scratch:
         model.save(scratch)
     training.discard_checkpoints(checkpoints)

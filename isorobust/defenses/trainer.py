@@ -4,7 +4,6 @@ import functools
 import math
 import numbers
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -12,14 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from isorobust import storage
-from isorobust.attacks import inputs
+from isorobust.attacks import TSI, inputs
 from isorobust.attacks.base import Attack
 from isorobust.attacks.in_graph import InGraph
 from isorobust.attacks.isometry import IsometryAttack
-from isorobust.defenses import checkpoint
+from isorobust.checkpoints import Checkpoint
 from isorobust.defenses.batches import Batches
 from isorobust.defenses.pool import MatrixPool
-from isorobust.defenses.steps import TrainStep, model_inputs
+from isorobust.defenses.steps import Step
+from isorobust.devices import naming_batch_size
+from isorobust.distribution import Team
 from isorobust.estimators import Estimator
 from isorobust.geometry.linear import transform
 from isorobust.geometry.meshes import checked_faces_of_each
@@ -30,6 +31,9 @@ CHEAP_PERIOD = 12
 
 class AdversarialTrainer:
     """Trains a Keras model in place on batches that are partly adversarial, as ART's does.
+
+    A model that was made in the scope of a `tf.distribute` strategy trains on all of its replicas.
+    Every worker must then get the same data, and takes its share of each batch.
 
     Args:
         model: It trains with its own optimizer, loss and metrics. One that was never compiled
@@ -73,7 +77,8 @@ class AdversarialTrainer:
         self.augmentation = augmentation
         self.seed = seed
         self.pool = MatrixPool()
-        self._drivers: tuple[Any, list[tuple[InGraph, TrainStep]]] = (None, [])
+        self._team = Team.of(model)
+        self._drivers: tuple[Any, list[tuple[InGraph, Step]]] = (None, [])
 
     def fit(
         self,
@@ -110,18 +115,17 @@ class AdversarialTrainer:
                 raise ValueError(f"{name} must be a whole number from 1, not {value!r}.")
         batches, held_out = Batches(x, y, faces, batch_size), None
         if isinstance(validation_data, tuple | list):
-            held_out = Batches(*(*validation_data, None)[:3], batch_size)
+            clouds, labels, triangles, *_ = *validation_data, None
+            held_out = Batches(clouds, labels, triangles, batch_size)
         elif validation_data is not None:
             held_out = Batches(validation_data, None, None, batch_size)
         self._prepare(*next(batches.epoch(np.random.default_rng(0)))[::2])
         for part in filter(None, (batches, held_out)):
             part.check_labels(self._num_classes)
-        path = None
-        if checkpoints is not None:
-            data = {"data": batches.fingerprint(), "batch_size": int(batch_size)}
-            path = checkpoint.claim(Path(checkpoints), self, data)
-        first = checkpoint.restore(path, self) if path and path.exists() else 0
+        checkpoint = checkpoints and self._checkpoint(checkpoints, batches)
+        first = checkpoint.restore() if checkpoint else 0
 
+        verbose = verbose and self._team.is_chief
         about = {"verbose": int(verbose), "epochs": nb_epochs, "steps": batches.count}
         hooks = keras.callbacks.CallbackList(callbacks, True, verbose, self.model, **about)
         self.model.stop_training = False
@@ -133,8 +137,8 @@ class AdversarialTrainer:
             if held_out:
                 logs |= self._validate(held_out)
             hooks.on_epoch_end(epoch, logs)
-            if path:
-                checkpoint.save(path, self, epoch + 1)
+            if checkpoint:
+                checkpoint.save(epoch + 1)
             if self.model.stop_training:
                 break
         hooks.on_train_end(logs)
@@ -164,25 +168,60 @@ class AdversarialTrainer:
         """The running metrics, and which of the attacked clouds were fooled."""
         iteration = int(self.model.optimizer.iterations)
         rng = np.random.default_rng([self.seed, iteration, 1])
-        order, count = rng.permutation(len(x)), math.ceil(self.ratio * len(x))
-        labels = inputs.as_labels(y, len(x), self._num_classes)
-        clouds = np.asarray(inputs.as_clouds(x), np.float32)[order]
-        faces = inputs.pick(checked_faces_of_each(faces, x), order)
-        batch = clouds, faces, self._targets(y, labels)[order], count
-        labels = labels[order]
-
+        order, labels = rng.permutation(len(x)), inputs.as_labels(y, len(x), self._num_classes)
+        clouds, targets = np.asarray(inputs.as_clouds(x), np.float32), self._targets(y, labels)
+        faces = checked_faces_of_each(faces, x)
         turn, wait = divmod(iteration, CHEAP_PERIOD if self.cheap else 1)
-        if wait and len(self.pool.labels):
-            (logs,) = self._reuse(*batch, self.pool.draw(labels[:count], rng))
-            return _floats(logs), np.zeros(0, bool)
+        reuses = wait and len(self.pool.labels)
         driver, step = self._drivers[1][turn % len(self.attacks)]
-        logs, state, histories = step(
-            *batch, *driver.start(clouds[:count], labels[:count], faces and faces[:count])
-        )
+
+        def shard(rows: np.ndarray) -> Any:
+            chosen = rows[: math.ceil(self.ratio * len(rows))]
+            if reuses:
+                arguments: Any = [self.pool.draw(labels[chosen], rng)]
+            else:
+                arguments = driver.start(clouds[chosen], labels[chosen], inputs.pick(faces, chosen))
+            return step.shard(
+                clouds[rows], targets[rows], inputs.pick(faces, rows), len(chosen), *arguments
+            )
+
+        shards = [shard(order[rows]) for rows in self._team.shards(len(x))]
+        with naming_batch_size(len(x)):
+            logs, learnt = (self._reuse if reuses else step)(shards)
+        if reuses:
+            return logs, np.zeros(0, bool)
+        state, histories = self._joined(learnt)
         driver.observe(histories)
         if self.cheap:
-            self.pool.add(labels[:count], state["matrix"].numpy())
-        return _floats(logs), state["found"].numpy()
+            self.pool.add(state["label"], state["matrix"])
+        return logs, state["found"]
+
+    def _joined(self, learnt: list[Any]) -> Any:
+        """What all replicas' attacks found, so that every worker's posterior and pool agree."""
+        wanted = ("found", "label", "matrix")
+        parts = [({k: v for k, v in state.items() if k in wanted}, rest) for state, rest in learnt]
+        own = tf.nest.flatten(tf.nest.map_structure(lambda *each: np.concatenate(each), *parts))
+        joined = self._team.joined({str(index): values for index, values in enumerate(own)})
+        return tf.nest.pack_sequence_as(parts[0], list(joined.values()))
+
+    def _checkpoint(self, folder: storage.PathLike, batches: Batches) -> Checkpoint:
+        settings = {
+            "data": batches.fingerprint(),
+            "batch_size": int(batches.batch_size),
+            "model": [type(self.model).__name__, self.model.count_params()],
+            "attacks": [
+                [type(attack).__name__, repr(attack.get_params() | {"verbose": None})]
+                for attack in self.attacks
+            ],
+            **{name: getattr(self, name) for name in ("ratio", "cheap", "seed")},
+        }
+        numbered = enumerate(self.attacks)
+        beliefs = {
+            f"posterior_{n}": each.posterior for n, each in numbered if isinstance(each, TSI)
+        }
+        return Checkpoint(
+            folder, settings, self.model, self.augmentation, {"pool": self.pool} | beliefs
+        )
 
     def _targets(self, y: Any, labels: np.ndarray) -> np.ndarray:
         """The labels as a stock cross-entropy takes them. Any other loss gets them as given."""
@@ -199,8 +238,7 @@ class AdversarialTrainer:
         total = 0
         for x, y, faces in batches.epoch(np.random.default_rng(0)):
             labels = inputs.as_labels(y, len(x), self._num_classes)
-            given = model_inputs(self.model, x, [] if faces is None else [np.array(faces)])
-            logs = self.model.test_on_batch(given, self._targets(y, labels), return_dict=True)
+            logs = self._test.on_batch(x, self._targets(y, labels), checked_faces_of_each(faces, x))
             stands = self._judge.predict(x, faces=faces) == labels
             for attack in self.attacks:
                 left = inputs.pick(faces, np.flatnonzero(stands))
@@ -220,12 +258,14 @@ class AdversarialTrainer:
         faces = (checked_faces_of_each(faces, clouds) or [])[:2] or None
         behaviour = self._judge.prepare(sample, faces)
         self._num_classes = behaviour.num_classes
-        if not model.compiled:
-            loss = keras.losses.SparseCategoricalCrossentropy(behaviour.outputs == "logits")
-            model.compile(keras.optimizers.Adam(), loss, metrics=["accuracy"])
-        if not model.optimizer.built:
-            model.optimizer.build(model.trainable_variables)
-        step = functools.partial(TrainStep, model, self.augmentation)
+        with self._team.scope():
+            if not model.compiled:
+                loss = keras.losses.SparseCategoricalCrossentropy(behaviour.outputs == "logits")
+                model.compile(keras.optimizers.Adam(), loss, metrics=["accuracy"])
+            if not model.optimizer.built:
+                model.optimizer.build(model.trainable_variables)
+        step = functools.partial(Step, model, self.augmentation)
+        self._test = Step(model, compiled=False, training=False)
         drivers = [InGraph(attack, sample, faces) for attack in self.attacks]
         self._drivers = self._identity(), [(d, step(d, d.compiles)) for d in drivers]
         self._reuse = step(self._apply, True)
@@ -237,7 +277,3 @@ class AdversarialTrainer:
     def _apply(self, clouds: tf.Tensor, faces: Any, matrices: tf.Tensor) -> tuple[tf.Tensor]:
         normals = any(getattr(attack, "normals", False) for attack in self.attacks)
         return (tf.cast(transform(tf.cast(clouds, tf.float64), matrices, normals), tf.float32),)
-
-
-def _floats(logs: dict[str, Any]) -> dict[str, float]:
-    return {name: float(value) for name, value in logs.items()}

@@ -10,13 +10,14 @@ import tensorflow as tf
 
 from isorobust import storage
 from isorobust.data.dataset import same_size_groups
-from isorobust.devices import on_accelerator
+from isorobust.devices import naming_batch_size, on_accelerator
+from isorobust.distribution import Team
 from isorobust.estimators.detection import Behaviour, connect, observe
 from isorobust.estimators.faces import faces_input
 from isorobust.estimators.feedback import Feedback, scores_of
 from isorobust.estimators.graphs import Graph
 from isorobust.estimators.victims import Function, Route, TensorFlowVictim, Victim
-from isorobust.geometry.meshes import checked_faces_of_each
+from isorobust.geometry.meshes import SharedFaces, checked_faces_of_each
 
 # Checked triangles for each shape, or None for clouds.
 Faces = Sequence[np.ndarray] | None
@@ -63,7 +64,7 @@ class Estimator:
         ):
             if value is not None and value not in known:
                 raise ValueError(f"{name} must be one of {', '.join(known)}, not {value!r}.")
-        self.fn = fn
+        self.fn, self.team = fn, Team.of(fn)
         self._connect = connect(fn, framework, channels_first, preprocess)
         self._outputs, self._mesh = outputs, faces_input(fn)
         layers = fn._flatten_layers() if isinstance(fn, keras.Layer) else []
@@ -87,7 +88,7 @@ class Estimator:
             if mesh:
                 faces = checked_faces_of_each(faces, clouds)
                 self._sample.append(np.array([faces[0]] * 2))
-                shared = faces[0] is faces[-1]
+                shared = isinstance(faces, SharedFaces)
             self._victim: Victim = self._connect(self._sample, mesh, shared)
             self._behaviour = observe(self._victim, self._sample, self._outputs)
             self._forget()
@@ -102,6 +103,10 @@ class Estimator:
             return
         if not _close(self._traced(*self._sample), self._victim.predict(*self._sample)):
             self._forget()
+
+    def settle(self) -> None:
+        """Chooses the routes now, which a replica of a strategy could not do while it traces."""
+        _ = self._passes, self._finder
 
     def _forget(self) -> None:
         self.generation += 1
@@ -129,7 +134,8 @@ class Estimator:
         gives_labels = self.prepare(clouds, faces).outputs == "labels"
         for rows in self.groups(clouds, faces, batch_size):
             batch = np.array([clouds[row] for row in rows], np.float32)
-            output = self._unmodified(batch, *self.faces_at(faces, rows))
+            with naming_batch_size(batch_size):
+                output = self._unmodified(batch, *self.faces_at(faces, rows))
             if np.isnan(output).any():
                 raise ValueError("The model returns NaN for a cloud with finite coordinates.")
             predictions[rows] = output.reshape(-1) if gives_labels else output.argmax(axis=1)
@@ -254,7 +260,7 @@ class Estimator:
             for given, route in ((False, self._route), (True, self._victim.route_with))
         }
         if self.in_graph:
-            return {key: Graph(run, compiled=True) for key, run in passes.items()}
+            return {key: Graph(run, True, self.team) for key, run in passes.items()}
         return dict(passes)
 
     def _pass(

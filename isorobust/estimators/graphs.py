@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from isorobust.devices import on_accelerator
+from isorobust.distribution import Spread, Team
 
 # XLA compiles one program per shape, so a CPU takes any batch in pieces of these sizes. A piece
 # with more points than this falls out of the cache.
@@ -28,14 +29,18 @@ class Graph:
     Args:
         function: What to trace.
         compiled: Whether to use XLA where the graph allows it.
+        team: Whose devices share a compiled batch.
     """
 
-    def __init__(self, function: Callable[..., Any], compiled: bool) -> None:
+    def __init__(
+        self, function: Callable[..., Any], compiled: bool, team: Team | None = None
+    ) -> None:
         self.function = function
         self.compiled = compiled
         self._traces: dict[Any, Any] = {}
         self._compiled_sizes: set[tuple[Any, ...]] = set()
         self._any_shape = True
+        self._spread = Spread(team, function) if team and len(team.own) > 1 else None
 
     def __call__(self, *batches: Any) -> Any:
         """The function's result, as NumPy arrays unless this call is itself being traced."""
@@ -50,7 +55,7 @@ class Graph:
             self._compiled_sizes.add(size)
         if self.compiled and size in self._compiled_sizes:
             try:
-                return self._run(pieces, compiled=True)
+                return self._spread(*arrays) if self._spread else self._run(pieces, compiled=True)
             except NOT_COMPILABLE:
                 self.compiled = False
         return self._run(pieces, compiled=False)

@@ -3,6 +3,7 @@
 import math
 import numbers
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,9 @@ def audit(
     verbose: bool = True,
 ) -> Report:
     """Measures accuracy under the worst rotation, against the angle allowed, and runs the attacks.
+
+    The workers of a `tf.distribute` strategy share the clouds. Each must make the same call, and
+    gets the same report. Only the first writes.
 
     Args:
         model: Anything that an attack accepts. By default, the pretrained PointNet.
@@ -116,7 +120,9 @@ def audit(
         notes.append("The model's predictions are random, so each verdict is one fresh draw.")
 
     settings = _settings(victim, data, chosen) | {"stretch_clouds": int(stretch_clouds)}
-    folder = None if out is None else storage.claim_folder(out, "audit", 1, settings, OUTPUTS)
+    team = victim.team.or_current()
+    if folder := None if out is None else Path(out):
+        team.from_chief(lambda: storage.claim_folder(folder, "audit", 1, settings, OUTPUTS))
     campaign = Campaign(victim, data, folder, batch_size, verbose)
     # Shuffled, since data is often sorted by class, which would bias a sample and TSI's posterior.
     order = np.random.default_rng(seed).permutation(len(data))
@@ -146,7 +152,7 @@ def audit(
             campaign, smoothing, order[: certify_clouds or None]
         )
     report = Report(figures, outcomes, data.clouds, data.up_axis or "z", data.faces, campaign.moved)
-    if folder:
+    if folder and team.is_chief:
         report.save(folder)
     return report
 

@@ -1,6 +1,8 @@
 """Runs attacks over a dataset in parts, each saved as it finishes, so that a run can resume."""
 
+import copy
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -8,7 +10,7 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from isorobust import storage
-from isorobust.attacks import TSI, Attack, Posterior, Result, UniversalSpectralAttack
+from isorobust.attacks import TSI, Attack, Result, UniversalSpectralAttack
 from isorobust.attacks.inputs import pick
 from isorobust.attacks.isometry import IsometryAttack
 from isorobust.data import Dataset
@@ -73,11 +75,17 @@ class Campaign:
 
         def run(rows: np.ndarray, progress: tqdm) -> Outcomes:
             shapes = pick(self.clouds, rows), labels[rows], pick(self.faces, rows)
-            result = attack.run(*shapes, progress=progress)
-            found = outcomes_of(result) | (
-                vars(attack.posterior) if isinstance(attack, TSI) else {}
-            )
-            return found if is_isometry else found | joined(result.x_adv)
+            if not isinstance(attack, TSI):
+                result = attack.run(*shapes, progress=progress)
+                return outcomes_of(result) | ({} if is_isometry else joined(result.x_adv))
+            # A part holds what it adds to the posterior, so that workers' shares add up.
+            before = copy.deepcopy(attack.posterior)
+            found, after = outcomes_of(attack.run(*shapes, progress=progress)), attack.posterior
+            attack.posterior = before
+            return found | {
+                "alpha": (after.alpha - before.alpha)[None],
+                "beta": (after.beta - before.beta)[None],
+            }
 
         outcomes = attack._blank_findings(len(labels))
         outcomes["queries"][:], outcomes["success"] = 0, np.zeros(len(labels), bool)
@@ -86,11 +94,12 @@ class Campaign:
         title, is_universal = type(attack).__name__, isinstance(attack, UniversalSpectralAttack)
         if isinstance(attack, IsometryAttack):
             title += f" ±{np.degrees(attack.limits.max()):.4g}°"
-        for part_rows, part in self.parts(name, title, rows, run, len(rows) * is_universal):
+        for part_rows, part in self.parts(name, title, rows, run, is_universal):
             for field, values in outcomes.items():
                 values[part_rows] = part[field]
             if isinstance(attack, TSI):
-                attack.posterior = Posterior(part["bounds"], part["alpha"], part["beta"])
+                attack.posterior.alpha += part["alpha"].sum(axis=0)
+                attack.posterior.beta += part["beta"].sum(axis=0)
             if not is_isometry:
                 shapes = np.split(part["points"], np.cumsum(part["sizes"])[:-1])
                 self.moved.setdefault(name, {}).update(zip(part_rows, shapes, strict=True))
@@ -102,22 +111,33 @@ class Campaign:
         title: str,
         rows: np.ndarray,
         run: Callable[[np.ndarray, tqdm], Outcomes],
-        together: int = 0,
+        together: bool = False,
     ) -> Iterator[tuple[np.ndarray, Outcomes]]:
-        """`run` on a few batches of `rows` at a time, or what it gave in an earlier run."""
-        size = max(BATCHES_PER_PART * self.batch_size, together)
-        quiet = not self.verbose or not len(rows)
+        """`run` on a few batches of `rows` at a time, or what it gave in an earlier run.
+
+        The workers share each part, unless all rows must stay `together`.
+        """
+        team = self.victim.team.or_current()
+        size = len(rows) + 1 if together else BATCHES_PER_PART * self.batch_size * team.workers
+        quiet = not (self.verbose and len(rows) and team.is_chief)
         with tqdm(
             desc=title, total=len(rows), unit="cloud", leave=False, disable=quiet
         ) as progress:
-            for start in range(0, len(rows), size):
-                part_rows = rows[start : start + size]
+            start = 0
+            while start < len(rows):
                 path = self.folder and self.folder / "parts" / f"{name}-{start}.npz"
-                if path and path.exists():
-                    part = storage.load_arrays(path, "audit part", PART_VERSION)
-                    progress.update(len(part_rows))
-                else:
-                    part = run(part_rows, progress)
-                    if path:
+                if not (part := team.from_chief(functools.partial(_saved, path))):
+                    whole = rows[start : start + size]
+                    own = np.array_split(whole, 1 if together else team.workers)[team.index :][:1]
+                    share = run(own[0], progress) | {"rows": own[0]} if own and len(own[0]) else {}
+                    part = team.joined(share)
+                    if path and team.is_chief:
                         storage.save_arrays(path, "audit part", PART_VERSION, part)
+                part_rows = part.pop("rows")
+                start += len(part_rows)
+                progress.update(start - progress.n)
                 yield part_rows, part
+
+
+def _saved(path: Path | None) -> Outcomes:
+    return storage.load_arrays(path, "audit part", PART_VERSION) if path and path.exists() else {}

@@ -78,10 +78,10 @@ def compare(
         settings: Further arguments of `audit`.
     """
     victims = {name: as_estimator(model) for name, model in check_models(models).items()}
-    folders = _folders(victims)
+    folders, team = _folders(victims), next(iter(victims.values())).team.or_current()
     if out is not None:
-        outputs = ["results.json", "report.html"]
-        storage.claim_folder(out, "comparison", VERSION, {"models": list(victims)}, outputs)
+        claim = "comparison", VERSION, {"models": list(victims)}, ["results.json", "report.html"]
+        team.from_chief(lambda: storage.claim_folder(out, *claim))
     reports = {
         name: audit(victim, x, y, out=out and Path(out, folders[name]), **settings)
         for name, victim in victims.items()
@@ -93,7 +93,7 @@ def compare(
     }
     outcomes = {name: report.outcomes[TRANSFERRED] for name, report in reports.items()}
     comparison = Comparison(reports, score(victims, datasets, outcomes, attack, x))
-    if out is not None:
+    if out is not None and team.is_chief:
         storage.write_text(Path(out, "report.html"), comparison.html())
         storage.write_text(Path(out, "results.json"), json.dumps(comparison.summary, indent=1))
     return comparison

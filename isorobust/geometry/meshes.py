@@ -35,8 +35,12 @@ def faces_of_each(faces: Any, count: int) -> list[Any]:
     return list(faces)
 
 
+class SharedFaces(list[np.ndarray]):
+    """An entry for each shape, where the user gave one array `(F, 3)` for all."""
+
+
 def checked_faces_of_each(faces: Any, shapes: Any) -> list[np.ndarray] | None:
-    """Triangles in int32 for each shape, or None for clouds. Shared faces stay one object."""
+    """Triangles in int32 for each shape, or None for clouds."""
     if faces is None:
         return None
     entries, checked = faces_of_each(faces, len(shapes)), {}
@@ -47,7 +51,8 @@ def checked_faces_of_each(faces: Any, shapes: Any) -> list[np.ndarray] | None:
                 checked[key] = checked_faces(entry, key[1]).astype(np.int32)
         except ValueError as error:
             raise ValueError(f"Shape {index}: {error}") from error
-    return [checked[key] for key in keys]
+    is_shared = isinstance(faces, SharedFaces) or (len(faces) > 0 and np.ndim(faces[0]) == 1)
+    return (SharedFaces if is_shared else list)(checked[key] for key in keys)
 
 
 def unique_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

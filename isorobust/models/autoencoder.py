@@ -145,8 +145,8 @@ class SpectralAutoencoder(keras.Model):
 
     def interpolate(self, first: Any, second: Any, steps: int = 5) -> np.ndarray:
         """Shapes `(steps, n, 3)` whose spectra lead from `first` to `second` in equal ratios."""
-        ends = (self._spectra(spectrum)[0] for spectrum in (first, second))
-        return self.shape_from_spectrum(np.geomspace(*ends, steps))
+        start, end = self._spectra([first, second])
+        return self.shape_from_spectrum(np.geomspace(start, end, steps))
 
     def rescale_band(self, spectrum: Any, band: slice, factor: float) -> np.ndarray:
         """The shape whose spectrum has `spectrum[band]` multiplied by `factor`."""

@@ -104,7 +104,7 @@ def isospectralize(
     if not rescale or (not is_planar and 1 / OTHER_SIZE < growth < OTHER_SIZE):
         growth = 1.0
 
-    shape, history = given[:, : np.shape(vertices)[1]], ()
+    shape, history = given[:, : np.shape(vertices)[1]], tuple[float, ...]()
     for attempt in range(1 if faces is not None or loss else CLOUD_ROUNDS):
         frame = _Frame(shape, faces, 1.0 if attempt else growth)
         found = _search(frame, target, settings, is_planar, None if attempt else restarts)

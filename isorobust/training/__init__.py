@@ -1,6 +1,7 @@
 """Trains a cloud classifier. Unless it is adversarial, that also works on the JAX back end."""
 
-from isorobust.training.loop import discard_checkpoints, train
+from isorobust.checkpoints import discard_checkpoints
+from isorobust.training.loop import train
 from isorobust.training.recipes import PAPER_AUGMENTATION, RECIPES, Recipe
 
 __all__ = ["PAPER_AUGMENTATION", "RECIPES", "Recipe", "discard_checkpoints", "train"]

@@ -5,7 +5,6 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import Any
 
 import keras
@@ -13,10 +12,10 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from isorobust import storage
+from isorobust.checkpoints import Checkpoint
+from isorobust.devices import naming_batch_size
+from isorobust.distribution import Team
 from isorobust.training.recipes import Recipe
-
-CHECKPOINT = "last.weights.h5"
-CHECKPOINT_VERSION = 1
 
 
 def train(
@@ -33,7 +32,7 @@ def train(
     logs: storage.PathLike | None = None,
     verbose: bool = True,
 ) -> list[dict[str, float]]:
-    """Fits `model`, which returns logits, in place.
+    """Fits `model`, which returns logits, in place, on all replicas of its strategy, if any.
 
     Args:
         model: Takes any number of points, or as many as `x` has.
@@ -61,15 +60,15 @@ def train(
     targets = keras.utils.to_categorical(y, model.output_shape[-1]).astype(np.float32)
     if model.input_shape[1] is not None:
         recipe = dataclasses.replace(recipe, point_schedule=())
-    augmenters = [*recipe.augmentation(_typical_radius(x)), *layers]
-    step_on: Callable[..., dict[str, float]]
-    if attack is None:
-        trainer = _compile([*augmenters, model], recipe, steps)
-        step_on, defense = functools.partial(trainer.train_on_batch, return_dict=True), None
-    else:
+    team, defense = Team.of(model), None
+    with team.scope():
+        augmenters = [*recipe.augmentation(_typical_radius(x)), *layers]
+        trainer = _compile([model] if attack else [*augmenters, model], recipe, steps)
+    step_on, test_on = _steps(trainer, team)
+    if attack is not None:
         from isorobust.defenses import AdversarialTrainer  # Only this needs TensorFlow.
 
-        trainer, made = _compile([model], recipe, steps), attack(model)
+        made = attack(model)
         options: dict[str, Any] = {"cheap": cheap, "augmentation": augmenters, "seed": recipe.seed}
         step_on = AdversarialTrainer(trainer, made, ratio, **options).train_on_batch
         defense = [repr(made), ratio, cheap]
@@ -81,17 +80,17 @@ def train(
             "defense": [defense, *(_without_name(layer.get_config()) for layer in layers)],
             "data": storage.fingerprint([*x, y]),
         }
-        checkpoint = Path(checkpoints, CHECKPOINT)
-        storage.claim_folder(checkpoints, "training", CHECKPOINT_VERSION, settings, [CHECKPOINT])
-        if checkpoint.exists():
-            trainer.load_weights(checkpoint)
+        checkpoint = Checkpoint(checkpoints, settings, trainer, augmenters if attack else ())
 
-    history = []
-    for epoch in range(int(trainer.optimizer.iterations.numpy()) // steps, recipe.epochs):
+    history, quiet = [], not (verbose and team.is_chief)
+    for epoch in range(checkpoint.restore() if checkpoint else 0, recipe.epochs):
         rng = np.random.default_rng([recipe.seed, epoch])
         # Whole batches only: a last batch of one or two clouds would upset batch norm.
         batches = rng.permutation(fitted)[: steps * batch_size].reshape(steps, batch_size)
-        with tqdm(batches, f"Epoch {epoch + 1}/{recipe.epochs}", disable=not verbose) as bar:
+        with (
+            tqdm(batches, f"Epoch {epoch + 1}/{recipe.epochs}", disable=quiet) as bar,
+            naming_batch_size(batch_size),
+        ):
             sums: dict[str, float] = {}
             for step, rows in enumerate(bar):
                 points = recipe.points_at((epoch + step / steps) / recipe.epochs, x.shape[1])
@@ -101,24 +100,36 @@ def train(
                 scores = {name: total / (step + 1) for name, total in sums.items()}
                 if step == steps - 1 and len(held_out):
                     batch = _sample(x, held_out, points, rng), targets[held_out]
-                    found = trainer.evaluate(*batch, batch_size, verbose=0, return_dict=True)
+                    found = _evaluate(test_on, *batch, batch_size)
                     scores |= {f"val_{name}": value for name, value in found.items()}
                 bar.set_postfix(scores, refresh=False)
         history.append(scores)
         if checkpoint:
-            with storage.atomic(checkpoint) as scratch:
-                trainer.save_weights(scratch)
-        if logs is not None:
+            checkpoint.save(epoch + 1)
+        if logs is not None and team.is_chief:
             _log(logs, scores, epoch)
     return history
 
 
-def discard_checkpoints(folder: Path) -> None:
-    """Deletes what `train` wrote there, and the folder if that was all."""
-    for name in CHECKPOINT, storage.SETTINGS:
-        (folder / name).unlink()
-    with contextlib.suppress(OSError):
-        folder.rmdir()
+def _steps(model: keras.Model, team: Team) -> list[Callable[..., dict[str, float]]]:
+    """From a batch to its metrics, for training and for testing."""
+    if team.strategy:
+        from isorobust.defenses.steps import Step
+
+        return [Step(model, training=training).on_batch for training in (True, False)]
+    methods = model.train_on_batch, model.test_on_batch
+
+    def on_batch(method: Any, *batch: np.ndarray) -> dict[str, float]:
+        model.reset_metrics()
+        return method(*batch, return_dict=True)
+
+    return [functools.partial(on_batch, method) for method in methods]
+
+
+def _evaluate(test_on: Any, x: np.ndarray, y: np.ndarray, batch_size: int) -> dict[str, float]:
+    batches = np.split(np.arange(len(x)), range(batch_size, len(x), batch_size))
+    found, sizes = [test_on(x[rows], y[rows]) for rows in batches], list(map(len, batches))
+    return {name: float(np.average([f[name] for f in found], weights=sizes)) for name in found[0]}
 
 
 def _sample(x: np.ndarray, rows: np.ndarray, points: int, rng: np.random.Generator) -> np.ndarray:

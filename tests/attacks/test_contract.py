@@ -210,12 +210,12 @@ def test_a_refuted_success_goes_back_into_the_search(make, model, x, y):
     victim = Estimator(model)
     honest, calls = victim.predict, []
 
-    def refutes_once(clouds, batch_size):
+    def refutes_once(clouds, *more):
         calls.append(len(clouds))
         return (
             y[: len(clouds)]
             if len(calls) == 2 + isinstance(attack, PointAdd)
-            else honest(clouds, batch_size)
+            else honest(clouds, *more)
         )
 
     attack = make(victim)
@@ -252,15 +252,32 @@ def test_a_second_call_does_not_trace_again(make, model, x):
     assert not any(traces)
 
 
-def test_the_accelerator_loop_compiles_and_agrees(make, estimator, x, monkeypatch):
+def test_the_accelerator_loop_compiles_once_and_agrees(make, estimator, x):
     expected = make(estimator, max_angle=0.3, batch_size=16).run(x)
-    monkeypatch.setattr(devices, "on_accelerator", lambda: True)
-    attack = make(estimator, max_angle=0.3, batch_size=16)
-    found = attack.run(x)
+    with devices.as_on_accelerator():
+        attack = make(estimator, max_angle=0.3, batch_size=16)
+        found = attack.run(x)
+        graphs = [graph for runner in attack._runners[1] for graph in runner._graphs.values()]
+        traces = [graph.experimental_get_tracing_count() for graph in graphs]
+        getattr(attack, "reset", lambda: None)()
+        attack.run(x)
+    assert [graph.experimental_get_tracing_count() for graph in graphs] == traces
     assert all(runner._fuse for runner in attack._runners[1])
     np.testing.assert_array_equal(found.success, expected.success)
     size = "sigma" if hasattr(found, "sigma") else "distortion"
     np.testing.assert_allclose(getattr(found, size), getattr(expected, size), atol=0.02)
+
+
+def test_a_full_device_is_told_to_lower_batch_size(make, model, x):
+    def full(*_):
+        raise tf.errors.ResourceExhaustedError(None, None, "OOM")
+
+    victim = Estimator(model)
+    attack = make(victim, batch_size=7)
+    victim.prepare(x)
+    victim.has_gradients, victim.feedback = True, full
+    with pytest.raises(MemoryError, match="batch_size=7"):
+        attack.generate(x)
 
 
 def test_settings_follow_art(make):

@@ -45,7 +45,7 @@ def test_the_published_search_finds_it_too(linear):
     result = CarliniWagner(
         linear, binary_search_steps=7, initial_const=0.001, learning_rate=2e-4
     ).run(X[:1])
-    assert result.queries[0] == 7 * 40 + 2
+    assert result.queries[0] == 7 * 50 + 2
     assert result.success[0]
     assert result.distortion[0] == pytest.approx(MARGINS[0] / np.linalg.norm(SLOPE), rel=0.25)
 

@@ -68,9 +68,9 @@ def test_a_step_is_keras_own_on_the_attack_s_result():
     [(CTRI, {"max_samples": 2, "max_iter": 60, "step_size": 0.02}), (MinimalStretch, {})],
 )
 def test_the_in_graph_driver_compiles_and_fools(kind, settings, estimator, model, x, y):
-    driver = InGraph(kind(estimator, max_angle=0.05, **settings), x)
+    driver = InGraph(kind(estimator, max_angle=0.05, **settings), x, None)
     graph = tf.function(driver, jit_compile=True, autograph=False)
-    x_adv, state, _ = graph(tf.constant(x), *driver.start(y))
+    x_adv, state, _ = graph(tf.constant(x), [], *driver.start(x, y, None))
     assert state["found"].numpy().all()
     assert (victims.classify(model, x_adv) != y).all()
 

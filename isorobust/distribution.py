@@ -1,0 +1,147 @@
+"""Work on several devices and machines, through `tf.distribute`.
+
+Without a strategy everything here does the plain thing, and TensorFlow is not imported.
+"""
+
+import contextlib
+import functools
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+Arrays = dict[str, np.ndarray]
+
+
+class Team:
+    """The devices and workers of a strategy, or of None: one worker with one device.
+
+    Attributes:
+        replicas: How many there are, on all workers together.
+        own: The numbers of this worker's.
+        workers: How many there are.
+        index: This worker's number. The chief, who alone reads and writes files, has 0.
+    """
+
+    def __init__(self, strategy: Any = None) -> None:
+        self.strategy = strategy
+        self.replicas = strategy.num_replicas_in_sync if strategy else 1
+        self.own = (
+            list(self._local(lambda context: context.replica_id_in_sync_group)) if strategy else [0]
+        )
+        self.workers, self.index = self.replicas // len(self.own), self.own[0] // len(self.own)
+
+    @classmethod
+    def of(cls, model: Any) -> "Team":
+        """That in whose scope the model's variables were made. For a function, the current one."""
+        if "tensorflow" not in sys.modules:
+            return cls()
+        for variable in getattr(model, "variables", ()):
+            value = getattr(variable, "_value", variable)  # Keras wraps TensorFlow's.
+            return cls(getattr(value, "distribute_strategy", None))
+        distribute = sys.modules["tensorflow"].distribute
+        return cls(distribute.get_strategy() if distribute.has_strategy() else None)
+
+    def or_current(self) -> "Team":
+        """Workers can share shapes even if each has a model of its own."""
+        return self if self.strategy else Team.of(None)
+
+    @property
+    def is_chief(self) -> bool:
+        return self.index == 0
+
+    def scope(self) -> Any:
+        return self.strategy.scope() if self.strategy else contextlib.nullcontext()
+
+    def shards(self, count: int) -> list[np.ndarray]:
+        """Rows for each of this worker's replicas. Rows repeat only if there are too few."""
+        rows = np.resize(np.arange(count), max(count, self.replicas))
+        return [rows[replica :: self.replicas] for replica in self.own]
+
+    def run(self, function: Callable[..., Any], arguments: Sequence[Any]) -> tuple[Any, ...]:
+        """Within a `tf.function`: `function(*arguments[i])` on each of this worker's replicas."""
+        first = self.own[0]
+        values = self.strategy.experimental_distribute_values_from_function(
+            lambda context: tuple(arguments[context.replica_id_in_sync_group - first])
+        )
+        return self.strategy.experimental_local_results(self.strategy.run(function, values))
+
+    def joined(self, arrays: Arrays) -> Arrays:
+        """Every worker's arrays of each name, end to end. All workers must call this together."""
+        if self.workers == 1:
+            return arrays
+        tf, packed = sys.modules["tensorflow"], io.BytesIO()
+        np.savez(packed, allow_pickle=False, **arrays)
+        # Collectives carry no bytes, so these travel as whole numbers behind their count.
+        size = packed.tell()
+        words = np.r_[size, np.frombuffer(packed.getvalue() + bytes(-size % 8), np.int64)]
+        values = self.strategy.experimental_distribute_values_from_function(
+            lambda context: tf.constant(
+                words if context.replica_id_in_sync_group == self.own[0] else words[:1] * 0
+            )
+        )
+        rest, parts = self.strategy.gather(values, axis=0).numpy().tobytes(), []
+        while rest:
+            if size := int(np.frombuffer(rest[:8], np.int64)[0]):
+                parts.append(dict(np.load(io.BytesIO(rest[8 : 8 + size]), allow_pickle=False)))
+            rest = rest[8 + size + -size % 8 :]
+        names = dict.fromkeys(name for part in parts for name in part)
+        found = {name: [part[name] for part in parts if name in part] for name in names}
+        return {name: np.concatenate(v) if len(v) > 1 else v[0] for name, v in found.items()}
+
+    def from_chief(self, function: Callable[[], Arrays | None]) -> Arrays:
+        """Calls `function` on the chief alone. Every worker gets its arrays, or its refusal."""
+        try:
+            arrays = (function() or {}) if self.is_chief else {}
+        except (OSError, ValueError) as error:
+            self.joined({"refusal": np.array(str(error))})
+            raise
+        if "refusal" in (arrays := self.joined(arrays)):
+            raise ValueError(str(arrays["refusal"]))
+        return arrays
+
+    def _local(self, function: Callable[[Any], Any]) -> tuple[Any, ...]:
+        values = self.strategy.experimental_distribute_values_from_function(function)
+        return self.strategy.experimental_local_results(values)
+
+
+class Spread:
+    """`function` of arrays with a row per shape, each of this worker's devices taking a share.
+
+    It is compiled for each device. Repeats fill the shares up to a power of two, so that XLA sees
+    few sizes.
+    """
+
+    def __init__(self, team: Team, function: Callable[..., Any]) -> None:
+        import tensorflow as tf
+
+        compiled = tf.function(function, jit_compile=True, autograph=False)
+        self._devices, self._traces = len(team.own), dict[Any, Any]()
+        self._run = lambda *shares: team.run(compiled, shares)
+
+    def __call__(self, *arguments: Any) -> Any:
+        import tensorflow as tf
+
+        count = len(tf.nest.flatten(arguments)[0])
+        size = 1 << (-(-count // self._devices) - 1).bit_length()
+        shares = [
+            tf.nest.map_structure(lambda values: tf.constant(values[rows]), arguments)  # noqa: B023
+            for rows in np.resize(np.arange(count), (self._devices, size))
+        ]
+        key = tuple((tuple(value.shape), value.dtype) for value in tf.nest.flatten(shares[0]))
+        if key not in self._traces:
+            self._traces[key] = tf.function(functools.partial(self._run), autograph=False)
+        results = self._traces[key](*shares)
+        return tf.nest.map_structure(lambda *parts: np.concatenate(parts)[:count], *results)
+
+
+def strategy_from_environment() -> Any:
+    """For all workers of `TF_CONFIG` if that is set, and otherwise for this machine's GPUs."""
+    import tensorflow as tf
+
+    if os.environ.get("TF_CONFIG"):
+        return tf.distribute.MultiWorkerMirroredStrategy()
+    return tf.distribute.MirroredStrategy()

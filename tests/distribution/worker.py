@@ -1,0 +1,52 @@
+"""One of two workers: trains for EPOCHS, and audits. With DIE, the second stops in the audit."""
+
+import os
+import sys
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from isorobust import attacks, cli, distribution
+from isorobust.defenses import AdversarialTrainer
+from isorobust.estimators import graphs
+from tests import victims
+
+strategy = tf.distribute.MultiWorkerMirroredStrategy()
+team, (epochs, *die) = distribution.Team(strategy), sys.argv[1:]
+distribution.strategy_from_environment = lambda: strategy  # A process can have only one.
+graphs.MAX_COMPILED_SIZES = 0
+
+with strategy.scope():
+    model = victims.small_pointnet()
+attack = attacks.TSI(model, max_samples=2)
+history = AdversarialTrainer(model, attack, ratio=1).fit(
+    victims.boxes(9), np.arange(9) % 3, 5, int(epochs), checkpoints="trainer", verbose=False
+)
+found = {"epochs": history.epoch, "attempts": attack.posterior.attempts}
+np.savez(f"trained{team.index}.npz", *keras.tree.flatten(model.get_weights()), **found)
+
+run = attacks.TSI.run
+
+
+def logged(self, x, *others, **options):
+    log = Path(f"attacked{team.index}.txt")
+    if die and team.index == 1 and log.exists():
+        os._exit(9)
+    result = run(self, x, *others, **options)
+    with log.open("a") as file:
+        file.writelines(f"{cloud[0, 0]}\n" for cloud in x)
+    return result
+
+
+attacks.TSI.run = logged
+options = "--data data.npz --distribute --noverbose --batch_size"
+model = "--model tests.victims:small_pointnet"
+status = cli.main(
+    f"audit {model} --attacks TSI --max_angle 0.7 --out audit{team.index} {options} 1".split()
+)
+sys.exit(
+    status
+    or cli.main(f"train --model momentnet --epochs 1 --out {team.index}.keras {options} 8".split())
+)
