@@ -192,7 +192,7 @@ def unseen(names: list[str]) -> None:
     heading("ρ on unseen shapes", "Victim", "Classes", *columns)
     for name in names:
         victim, hits, sizes = setting(name)[0], [[], [], []], [[], []]
-        labels = {"chebnet": range(1, 30, 4), "pointnet": (2, 22, 30, 33), "rscnn": (2, 30)}[name]
+        labels = range(1, 30, 4) if name == "chebnet" else (2, 22, 30, 33)
         for label in labels:
             shapes, attack = (
                 of_class(name, label, 20),

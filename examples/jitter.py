@@ -23,8 +23,8 @@ for name, attack in ("free", CarliniWagner), ("band-limited", SpectralAttack):
     result = attack(victim, targeted=True, kappa=15, max_iter=steps).run(x, hippo, faces)
     (roughness,) = metrics.curvature_distortion(result.x_adv, x, faces)
     shapes.append(result.x_adv[0])
-    titles.append(f"{name}: a {names[result.prediction[0]]}\ncurvature distortion {roughness:.1f}")
-    print(titles[-1].replace("\n", ", "))
+    titles.append(f"{name}: a {names[result.prediction[0]]}, curvature distortion {roughness:.1f}")
+    print(titles[-1])
 
-pictures.save(pictures.shapes_in_a_row(shapes, faces, titles, inches=3.4), "jitter.png")
+pictures.save(pictures.shapes_in_a_row(shapes, faces, titles, inches=3.8), "jitter.png")
 print("Saved jitter.png")

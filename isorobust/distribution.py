@@ -67,23 +67,20 @@ class Team:
         values = self.strategy.experimental_distribute_values_from_function(
             lambda context: tuple(arguments[context.replica_id_in_sync_group - first])
         )
-        return self.strategy.experimental_local_results(self.strategy.run(function, values))
+        # Given a `tf.function` itself, the strategy would compile all replicas for one device.
+        results = self.strategy.run(lambda *share: function(*share), values)
+        return self.strategy.experimental_local_results(results)
 
     def joined(self, arrays: Arrays) -> Arrays:
         """Every worker's arrays of each name, end to end. All workers must call this together."""
         if self.workers == 1:
             return arrays
-        tf, packed = sys.modules["tensorflow"], io.BytesIO()
+        packed = io.BytesIO()
         np.savez(packed, allow_pickle=False, **arrays)
         # Collectives carry no bytes, so these travel as whole numbers behind their count.
         size = packed.tell()
         words = np.r_[size, np.frombuffer(packed.getvalue() + bytes(-size % 8), np.int64)]
-        values = self.strategy.experimental_distribute_values_from_function(
-            lambda context: tf.constant(
-                words if context.replica_id_in_sync_group == self.own[0] else words[:1] * 0
-            )
-        )
-        rest, parts = self.strategy.gather(values, axis=0).numpy().tobytes(), []
+        rest, parts = _gatherer(self.strategy, self.own[0])(words).numpy().tobytes(), []
         while rest:
             if size := int(np.frombuffer(rest[:8], np.int64)[0]):
                 parts.append(dict(np.load(io.BytesIO(rest[8 : 8 + size]), allow_pickle=False)))
@@ -106,6 +103,21 @@ class Team:
     def _local(self, function: Callable[[Any], Any]) -> tuple[Any, ...]:
         values = self.strategy.experimental_distribute_values_from_function(function)
         return self.strategy.experimental_local_results(values)
+
+
+@functools.cache  # Called eagerly, `gather` would trace anew each time.
+def _gatherer(strategy: Any, speaker: int) -> Callable[[np.ndarray], Any]:
+    """Joins all workers' words. Of a worker's replicas, all but `speaker` give a single 0."""
+    import tensorflow as tf
+
+    @tf.function(input_signature=[tf.TensorSpec([None], tf.int64)], autograph=False)
+    def gather(words: tf.Tensor) -> tf.Tensor:
+        values = strategy.experimental_distribute_values_from_function(
+            lambda context: words if context.replica_id_in_sync_group == speaker else 0 * words[:1]
+        )
+        return strategy.gather(values, axis=0)
+
+    return gather
 
 
 class Spread:

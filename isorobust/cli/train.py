@@ -85,7 +85,8 @@ def run(values: flags.FlagValues) -> None:
         if values.defense == "invariant":
             model = models.RotationInvariant(model, values.reflections)
     checkpoints, logs = out.with_suffix(".checkpoints"), values.logs or out.with_suffix(".logs")
-    print(*data.notes, f"Training on {len(data):,} clouds of {num_classes} classes.", sep="\n")
+    if team.is_chief:
+        print(*data.notes, f"Training on {len(data):,} clouds of {num_classes} classes.", sep="\n")
     options = {"checkpoints": checkpoints, "logs": logs, "verbose": values.verbose}
     training.train(model, data.clouds, data.labels, recipe, **options, **defense)
     if not team.is_chief:

@@ -115,8 +115,8 @@ class AdversarialTrainer:
                 raise ValueError(f"{name} must be a whole number from 1, not {value!r}.")
         batches, held_out = Batches(x, y, faces, batch_size), None
         if isinstance(validation_data, tuple | list):
-            clouds, labels, triangles, *_ = *validation_data, None
-            held_out = Batches(clouds, labels, triangles, batch_size)
+            parts = [*validation_data, None]
+            held_out = Batches(parts[0], parts[1], parts[2], batch_size)
         elif validation_data is not None:
             held_out = Batches(validation_data, None, None, batch_size)
         self._prepare(*next(batches.epoch(np.random.default_rng(0)))[::2])
@@ -166,7 +166,7 @@ class AdversarialTrainer:
 
     def _step(self, x: Any, y: Any, faces: Any) -> tuple[dict[str, float], np.ndarray]:
         """The running metrics, and which of the attacked clouds were fooled."""
-        iteration = int(self.model.optimizer.iterations)
+        iteration = int(self.model.optimizer.iterations.numpy())
         rng = np.random.default_rng([self.seed, iteration, 1])
         order, labels = rng.permutation(len(x)), inputs.as_labels(y, len(x), self._num_classes)
         clouds, targets = np.asarray(inputs.as_clouds(x), np.float32), self._targets(y, labels)

@@ -109,7 +109,7 @@ class SpectralAutoencoder(keras.Model):
         return ops.mean(error * (1 if sample_weight is None else sample_weight)) + sum(self.losses)
 
     def shape_from_spectrum(self, spectrum: Any) -> np.ndarray:
-        """D(π(λ)), `(n, 3)`. The spectrum may be that of a coarser mesh."""
+        """D(π(λ)), `(n, 3)`. Subdivide a coarse mesh to about n vertices before its eigensolve."""
         codes = self.pi(self._standardised(self._spectra(spectrum)))
         return self._decoded(codes).reshape(*np.shape(spectrum)[:-1], self.num_vertices, 3)
 

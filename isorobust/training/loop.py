@@ -165,6 +165,8 @@ def _compile(layers: list[keras.Layer], recipe: Recipe, steps: int) -> keras.Mod
     optimizer = keras.optimizers.AdamW(rate, weight_decay=recipe.weight_decay)
     optimizer.exclude_from_weight_decay(var_names=["gamma", "beta", "bias"])
     loss = keras.losses.CategoricalCrossentropy(True, label_smoothing=recipe.label_smoothing)
-    trainer.compile(optimizer, loss, metrics=["accuracy"], jit_compile=True)
+    trainer.compile(
+        optimizer, loss, metrics=["accuracy"], jit_compile=not Team.of(trainer).strategy
+    )
     optimizer.build(trainer.trainable_variables)
     return trainer

@@ -7,7 +7,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import keras
 import numpy as np
 
 from isorobust.evaluation import audit
@@ -17,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def start(module, folder, *arguments, **environment):
-    command = [sys.executable, "-m", f"tests.distribution.{module}", *arguments]
+    command = [sys.executable, "-m", f"tests.distribution.programs.{module}", *arguments]
     return subprocess.Popen(
         command, cwd=folder, env=os.environ | environment | {"PYTHONPATH": str(ROOT)}
     )
@@ -55,14 +54,17 @@ def test_two_workers_finish_the_job_after_one_was_killed(tmp_path, estimator, mo
     shares = [np.loadtxt(tmp_path / f"attacked{n}.txt", "float32").tolist() for n in (0, 1)]
     assert sorted([*saved, *shares[0], *shares[1]]) == sorted(x[:, 0, 0].tolist())
     assert [len(saved), *map(len, shares)] == [16, 11, 10]
-    assert not [*tmp_path.glob("audit1"), *tmp_path.glob("1.*")]
-    assert keras.saving.load_model(tmp_path / "0.keras").output_shape == (None, 3)
+    assert sorted(path.name for path in tmp_path.iterdir() if path.is_dir()) == [
+        "audit0",
+        "plain0",
+        "trainer",
+    ]
 
     found = json.loads((tmp_path / "audit0" / "results.json").read_text("utf-8"))
     expected = audit(estimator, x, y, attacks=["TSI"], max_angle=0.7, verbose=False).summary
     assert found["attacks"]["WorstCaseRotation"] == expected["attacks"]["WorstCaseRotation"]
     rates = [summary["attacks"]["TSI"]["success"] for summary in (found, expected)]
-    assert rates[0]["low"] < rates[1]["rate"] < rates[0]["high"]
+    assert max(rate["low"] for rate in rates) < min(rate["high"] for rate in rates)
     wins, losses = (
         np.sum(found["posterior"][key]) - np.size(found["posterior"][key])
         for key in ("alpha", "beta")

@@ -23,10 +23,14 @@ def parse_spectrum(text: str) -> np.ndarray:
         elif line and (rows or re.fullmatch(r"[-+\d.,]+\w?", line)):
             raise ValueError(f"line {number} ({line[:60]!r}) is not plain numbers")
     if not rows:
-        raise ValueError("it holds no numbers")
+        raise ValueError("it has no line that is all numbers")
     if len(rows) == 1:
         return np.array(rows[0])
-    widths, firsts = set(map(len, rows)), np.array([row[0] for row in rows])
-    if widths == {1} or (widths == {2} and firsts[0] in (0, 1) and (np.diff(firsts) == 1).all()):
-        return np.array([row[-1] for row in rows])
-    raise ValueError("it must hold one column of eigenvalues, alone or after their row numbers")
+    if len(set(map(len, rows))) == 1:
+        columns = np.array(rows).T
+        counts = np.isin(columns[:, 0], (0, 1)) & (np.diff(columns) == 1).all(axis=1)
+        if counts.all() and re.search("[a-df-z]", text.lower()):
+            raise ValueError("it holds only row numbers")
+        if len(columns) == 1 or (len(columns) == 2 and counts.any()):
+            return columns[counts.argmin()]
+    raise ValueError("it must hold one column of eigenvalues, alone or beside their row numbers")

@@ -8,7 +8,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from isorobust import attacks, cli, distribution
+from isorobust import attacks, cli, distribution, training
 from isorobust.defenses import AdversarialTrainer
 from isorobust.estimators import graphs
 from tests import victims
@@ -41,12 +41,12 @@ def logged(self, x, *others, **options):
 
 
 attacks.TSI.run = logged
-options = "--data data.npz --distribute --noverbose --batch_size"
-model = "--model tests.victims:small_pointnet"
-status = cli.main(
-    f"audit {model} --attacks TSI --max_angle 0.7 --out audit{team.index} {options} 1".split()
-)
-sys.exit(
-    status
-    or cli.main(f"train --model momentnet --epochs 1 --out {team.index}.keras {options} 8".split())
-)
+command = "audit --model tests.victims:small_pointnet --data data.npz --attacks TSI --distribute"
+options = f"--max_angle 0.7 --out audit{team.index} --batch_size 1 --noverbose"
+status = cli.main(f"{command} {options}".split())
+
+recipe = training.Recipe(epochs=1, batch_size=4, validation_split=0.2)
+options = {"checkpoints": f"plain{team.index}", "verbose": False}
+(scores,) = training.train(model, victims.boxes(15), np.arange(15) % 3, recipe, **options)
+assert scores["val_accuracy"] > 0.5
+sys.exit(status)
