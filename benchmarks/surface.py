@@ -20,8 +20,8 @@ from isorobust.models import load_pretrained
 from isorobust.spectral import Bases, eigenvalues
 
 # How many shapes most rows have, and how many Foolbox's C&W and the published procedure get.
-COUNTS = {"pointnet": (32, 4, 2), "rscnn": (16, 4, 1), "chebnet": (48, 16, 4)}
-PEER_BATCH = {"pointnet": 4, "rscnn": 4, "chebnet": 16}
+COUNTS = {"pointnet": (32, 4, 2), "rscnn": (16, 2, 1), "chebnet": (48, 16, 4)}
+PEER_BATCH = {"pointnet": 4, "rscnn": 2, "chebnet": 16}
 
 
 class Shapes(NamedTuple):

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import hypothesis
 import pytest
+import tensorflow as tf
 
 from isorobust.estimators import Estimator, graphs
 from tests import victims
@@ -13,9 +14,11 @@ hypothesis.settings.load_profile("quick")
 
 @pytest.fixture(autouse=True)
 def compile_only_where_it_is_tested(request, monkeypatch):
-    """Compiling a toy victim's pass takes far longer than most tests of what is built on it."""
-    if request.path.parent.name in ("attacks", "cli", "defenses", "evaluation"):
+    """Optimising a toy victim's graphs takes far longer than most tests of what is built on it."""
+    is_toy = request.path.parent.name in ("attacks", "cli", "defenses", "evaluation")
+    if is_toy:
         monkeypatch.setattr(graphs, "MAX_COMPILED_SIZES", 0)
+    tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_toy})
 
 
 @pytest.fixture(scope="session")

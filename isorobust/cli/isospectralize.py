@@ -20,7 +20,7 @@ def define_flags(values: flags.FlagValues) -> None:
     flags.DEFINE_string("out", "result.ply", "A new .ply, .obj or .off. OUT.png shows it.", **own)
     flags.DEFINE_integer("k", None, "How many to match. By default, up to 30.", 1, **own)
     flags.DEFINE_float("tolerance", 0.005, "The largest relative error of any.", 0, **own)
-    flags.DEFINE_integer("restarts", None, "By default 23 for a flat mesh, else 5.", 0, **own)
+    flags.DEFINE_integer("restarts", None, "By default 23 for a flat mesh, else 2.", 0, **own)
     flags.DEFINE_integer("bandwidth", None, "Move only in this many eigenfunctions.", 1, **own)
     flags.DEFINE_float("smoothness", 1.0, "Scales the penalty on roughness.", 0, **own)
     flags.DEFINE_float("volume", 1.0, "Scales the reward for volume.", 0, **own)

@@ -41,7 +41,7 @@ class Step:
         self.augmentation = augmentation
         self.perturb = perturb
         self.compiled = compiled
-        self._keras_step = model.train_step if training else model.test_step
+        self.training = training
         self._graphs: dict[Any, Any] = {}
 
     def __call__(self, shards: Sequence[Shard]) -> tuple[dict[str, float], list[Any]]:
@@ -97,7 +97,20 @@ class Step:
                 perturb = tf.function(functools.partial(perturb), jit_compile=True, autograph=False)
             replaced, *learnt = perturb(clouds[:count], [f[:count] for f in faces], *arguments)
             clouds = tf.concat([tf.stop_gradient(replaced), clouds[count:]], axis=0)
-        return self._keras_step((self._inputs(clouds, faces), targets)), *learnt
+        keras_step = self.model.train_step if self.training else self.model.test_step
+        logs = keras_step((self._inputs(clouds, faces), targets))
+        if self.team.strategy and self.training:
+            self._average_statistics()
+        return logs, *learnt
+
+    def _average_statistics(self) -> None:
+        """Keras lets each replica's batch norm drift apart, and they would attack other models."""
+        norms = [each for each in self.model._flatten_layers() if hasattr(each, "moving_mean")]
+        moving = [v for n in norms if n.trainable for v in (n.moving_mean, n.moving_variance)]
+        values = [tf.convert_to_tensor(variable) for variable in moving]
+        means = values and tf.distribute.get_replica_context().all_reduce("mean", values)
+        for variable, mean in zip(moving, means, strict=True):
+            variable.assign(mean)
 
     def _inputs(self, clouds: tf.Tensor, faces: Sequence[tf.Tensor]) -> Any:
         if not faces or not (mesh := faces_input(self.model)):

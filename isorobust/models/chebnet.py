@@ -26,7 +26,8 @@ class ChebNet(CloudClassifier):
     TensorShape([1, 5])
     """
 
-    def define_inputs(self) -> Any:
+    @staticmethod
+    def define_inputs() -> Any:
         return [
             keras.Input((None, 3), name="vertices"),
             keras.Input((None, 3), dtype="int32", name="faces"),

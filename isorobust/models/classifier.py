@@ -32,7 +32,8 @@ class CloudClassifier(keras.Model):
         self.class_names = None if class_names is None else tuple(map(str, class_names))
         self.up_axis = up_axis
 
-    def define_inputs(self) -> Any:
+    @staticmethod
+    def define_inputs() -> Any:
         return keras.Input((None, 3), name="clouds")
 
     def connect(self, clouds: Tensor, num_classes: int) -> Tensor:

@@ -35,9 +35,10 @@ class NormalisedLinear(keras.Layer):
         self.kernel = self.add_weight((width, *units), "glorot_uniform", name="kernel")
         self.gamma = self.add_weight(units, "ones", name="gamma")
         self.beta = self.add_weight(units, "zeros", name="beta")
-        moving = {"trainable": False, "aggregation": "mean"}  # Over the replicas of a strategy.
-        self.moving_mean = self.add_weight(units, "zeros", name="moving_mean", **moving)
-        self.moving_variance = self.add_weight(units, "ones", name="moving_variance", **moving)
+        self.moving_mean = self.add_weight(units, "zeros", trainable=False, name="moving_mean")
+        self.moving_variance = self.add_weight(
+            units, "ones", trainable=False, name="moving_variance"
+        )
 
     def input_moments(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The mean `(1, W)` and covariance `(W, W)` of what the kernel multiplies."""

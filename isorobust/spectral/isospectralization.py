@@ -16,7 +16,7 @@ from isorobust.spectral.regularisers import Planar, Spatial
 from isorobust.spectral.spectra import check_number, checked_spectrum, eigenvalues, laplacian_of
 from isorobust.spectral.surface import checked_vertices
 
-PLANAR_RESTARTS, SPATIAL_RESTARTS = 23, 5
+PLANAR_RESTARTS, SPATIAL_RESTARTS = 23, 2
 # The shapes form in rounds, and the best third of them goes on to the next.
 ROUNDS = 3
 # A solid's size says much about the shape, so it is rescaled only past this factor in λ.
@@ -75,7 +75,7 @@ def isospectralize(
         target: The smallest non-zero eigenvalues, as `eigenvalues` gives them.
         tolerance: The search ends once every |λ/μ − 1| is within this.
         restarts: Randomly bent starts to try beside the given one. The lowest objective wins. By
-            default 23 for a flat mesh, and otherwise 5.
+            default 23 for a flat mesh, and otherwise 2.
         bandwidth: If given, vertices move only in that many non-constant eigenfunctions.
         smoothness: Scales the penalty on a rough displacement or, if flat, on a long, bent border
             and distorted triangles.

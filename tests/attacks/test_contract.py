@@ -9,7 +9,7 @@ import tensorflow as tf
 import torch
 
 from isorobust import devices
-from isorobust.attacks import TSI, Attack, PointAdd, PointDrop, UniversalSpectralAttack
+from isorobust.attacks import CTRI, PGD, TSI, Attack, PointAdd, PointDrop, UniversalSpectralAttack
 from isorobust.estimators import Estimator
 from tests import victims
 from tests.attacks.settings import SETTINGS, maker
@@ -30,6 +30,10 @@ def attack(shared_attack):
     """One attack for many tests, which saves tracing it again."""
     getattr(shared_attack, "reset", lambda: None)()
     return shared_attack
+
+
+# What the estimator does for every attack alike is tested on one of each kind.
+in_the_estimator = pytest.mark.parametrize("make", [CTRI, PGD], indirect=True)
 
 
 def test_the_suite_covers_every_public_attack():
@@ -177,6 +181,7 @@ def test_follows_new_weights_and_changes_none(make, x):
     assert (victims.classify(model, result.x_adv) != result.label).all()
 
 
+@in_the_estimator
 def test_follows_a_function_whose_closure_changes(make, model, x):
     sign = np.ones((), "float32")
     attack = make(lambda clouds: float(sign) * model(clouds))
@@ -187,6 +192,7 @@ def test_follows_a_function_whose_closure_changes(make, model, x):
     assert result.success.all()
 
 
+@in_the_estimator
 def test_a_saturated_softmax_is_attacked_like_its_logits(make, x):
     logits, softmax = (victims.small_pointnet(1e4, end) for end in (None, "softmax"))
     assert np.count_nonzero(softmax(x)) == len(x)

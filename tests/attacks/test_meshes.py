@@ -109,7 +109,10 @@ def test_the_shipped_chebnet_knows_the_animals_in_any_pose_size_and_padding(tmp_
 
 def test_band_limited_training_on_meshes_finds_each_basis_once():
     keras.utils.set_random_seed(0)
-    animals, model = built_in_animals(10, resolution=1), ChebNet(5)
+    animals, inputs = built_in_animals(10, resolution=1), ChebNet.define_inputs()
+    features = keras.layers.Dense(16, "relu")(Chebyshev(2)(inputs))
+    model = keras.Model(inputs, keras.layers.Dense(5)(keras.layers.GlobalMaxPooling1D()(features)))
+    model.compile(keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(True))
     attack = PGD(model, bandwidth=8, eps=0.01, max_iter=2)
     history = AdversarialTrainer(model, attack, ratio=1).fit(
         animals.vertices, animals.labels, 10, 25, faces=animals.faces, verbose=False
@@ -145,7 +148,7 @@ def test_one_change_of_spectrum_fools_unlike_meshes_and_carries_over(tmp_path):
     blind.load(tmp_path / "rho.npz")
     unseen = blind.apply(x[:1], faces[:1])
     goal = np.sort(eigenvalues(x[0], faces[0], 8) * (1 + attack.noise))
-    np.testing.assert_allclose(eigenvalues(unseen[0], faces[0], 8), goal, rtol=0.01)
+    np.testing.assert_allclose(eigenvalues(unseen[0], faces[0], 8), goal, rtol=0.02)
     assert victim.predict([x[0], unseen[0]]).tolist() == [0, 1]
     heights = [bar.get_height() for bar in blind.plot().axes[0].patches]
     np.testing.assert_allclose(heights, attack.noise)

@@ -16,6 +16,7 @@ from isorobust.data import built_in_shapes, write_shape
 from isorobust.evaluation import audit
 from isorobust.models import ARCHITECTURES, RotationInvariant
 from isorobust.models.layers import PointwiseBlock
+from isorobust.spectral import isospectralize
 from isorobust.training import RECIPES, Recipe
 
 
@@ -102,7 +103,11 @@ def test_train_with_a_defence(defense, monkeypatch):
 
 
 def test_every_architecture_has_a_flag_and_a_recipe():
-    assert set(cli.train.ARCHITECTURES) == set(ARCHITECTURES) - {"invariant"} == set(RECIPES)
+    assert (
+        set(cli.train.ARCHITECTURES)
+        == set(ARCHITECTURES) - {"invariant", "chebnet"}
+        == set(RECIPES)
+    )
 
 
 @pytest.mark.parametrize(
@@ -148,13 +153,13 @@ def test_angles(text, angle):
 
 
 def test_flags_default_to_what_the_library_does():
-    parameters = inspect.signature(audit).parameters
     library = {
-        "audit": {name: parameter.default for name, parameter in parameters.items()},
-        "train": dataclasses.asdict(Recipe()),
+        function.__name__: {k: v.default for k, v in inspect.signature(function).parameters.items()}
+        for function in (audit, isospectralize)
     }
-    for name, command in cli.COMMANDS.items():
-        command.define_flags(values := flags.FlagValues())
+    library["train"] = dataclasses.asdict(Recipe())
+    for name in library:
+        cli.COMMANDS[name].define_flags(values := flags.FlagValues())
         shared = [key for key in values if library[name].get(key) is not None]
         shared = [key for key in shared if values[key].default is not None]  # Left to the recipe.
         assert len(shared) >= 3

@@ -59,9 +59,10 @@ def test_breadth_first_neighbours_by_brute_force():
 
 def test_clouds_with_a_curve_that_the_saved_shapes_bear_out(model, estimator, x, y, tmp_path):
     options = {
-        "attacks": ["CarliniWagner", "pgd", "PointDrop", "PointAdd"],
+        "attacks": ["CarliniWagner", "pgd", "PointDrop", "PointAdd", "universal_spectral_attack"],
         "out": tmp_path,
         "eps": 0.1,
+        "bandwidth": 4,
     }
     report = audit(estimator, x, y, verbose=False, **options)
     with np.load(tmp_path / "adversarial" / "CarliniWagner.npz") as saved:
@@ -69,6 +70,7 @@ def test_clouds_with_a_curve_that_the_saved_shapes_bear_out(model, estimator, x,
         sizes = metrics.l2(saved["points"], x)
     for point in report.summary["surface"]["CarliniWagner"]["curve"]:
         assert point["rate"] == pytest.approx(np.mean(sizes > point["budget"] + 1e-6))
+    assert report.outcomes["UniversalSpectralAttack"]["attacked"].tolist() == (y == 0).tolist()
     assert len(report.adversarial("PointAdd", 0)) == 72
     assert "CarliniWagner fools the model on 10 of 10" in report.verdict
     assert audit(estimator, x, y, verbose=False, **options).summary == report.summary
@@ -79,16 +81,16 @@ def test_meshes_from_files_to_files(tmp_path, monkeypatch):
     animals = built_in_animals(6)
     for row in 0, 5:
         write_shape(f"data/horse/{row}.off", animals.vertices[row], animals.faces)
-    command = "audit --model chebnet --data data --attacks SpectralAttack,UniversalSpectralAttack"
-    assert main([*command.split(), "--bandwidth", "20"]) == 0
+    command = "audit --model chebnet --data data --attacks PGD --eps 0.02"
+    assert main(command.split()) == 0
     figures = json.loads((tmp_path / "audit" / "results.json").read_text("utf-8"))["surface"]
-    assert [found["success"]["count"] for found in figures.values()] == [2, 2]
-    shapes = [read_shape(path) for path in tmp_path.glob("audit/adversarial/*Spectral*/*.ply")]
+    assert [found["success"]["count"] for found in figures.values()] == [2]
+    shapes = [read_shape(path) for path in tmp_path.glob("audit/adversarial/PGD/*.ply")]
     victim = Estimator(load_pretrained("chebnet"))
     found = victim.predict(
         [shape.vertices for shape in shapes], faces=[shape.faces for shape in shapes]
     )
-    assert (found != 0).tolist() == [True] * 4
+    assert (found != 0).tolist() == [True] * 2
 
 
 def test_meshes_in_an_npz_keep_their_sizes_and_split(tmp_path):

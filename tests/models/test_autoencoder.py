@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 from isorobust.data import built_in_animals
 from isorobust.data.animals import SPECIES, animal
 from isorobust.geometry import meshes
-from isorobust.models import SpectralAutoencoder
+from isorobust.models import SpectralAutoencoder, autoencoder
 from isorobust.spectral import eigenvalues
 
 K = 16
@@ -23,6 +23,13 @@ def error(found, truth):
 @pytest.fixture(scope="module")
 def spectra():
     return [eigenvalues(part.vertices, part.faces, K) for part in (TRAIN, TEST)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def small_maps():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(autoencoder, "MAP_WIDTHS", (96, 96))
+        yield
 
 
 def fitted(spectra, epochs, **options):

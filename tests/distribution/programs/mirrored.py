@@ -12,6 +12,7 @@ from isorobust.evaluation import audit
 from tests import victims
 from tests.attacks.settings import SETTINGS, maker
 
+tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": True})  # It is slow.
 (processor,) = tf.config.list_physical_devices("CPU")
 tf.config.set_logical_device_configuration(processor, [tf.config.LogicalDeviceConfiguration()] * 2)
 strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
