@@ -107,7 +107,8 @@ class Step:
         """Keras lets each replica's batch norm drift apart, and they would attack other models."""
         norms = [each for each in self.model._flatten_layers() if hasattr(each, "moving_mean")]
         moving = [v for n in norms if n.trainable for v in (n.moving_mean, n.moving_variance)]
-        values = [tf.convert_to_tensor(variable) for variable in moving]
+        # A variable's read has no device, and the reduction needs one.
+        values = [tf.identity(tf.convert_to_tensor(variable)) for variable in moving]
         means = values and tf.distribute.get_replica_context().all_reduce("mean", values)
         for variable, mean in zip(moving, means, strict=True):
             variable.assign(mean)
