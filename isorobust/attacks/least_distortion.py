@@ -14,9 +14,11 @@ from isorobust.attacks.spaces import Space
 from isorobust.estimators import Feedback
 
 # The share of the displacement that a step gives up, at the start and at the end of a run.
-FIRST_SHRINK, LAST_SHRINK = 0.5, 0.005
+FIRST_SHRINK, LAST_SHRINK = 0.4, 0.005
 # A step goes at most this share of the displacement so far, or this many radii if that is more.
-TRUST, FIRST_STEP = 1.0, 0.15
+TRUST, FIRST_STEP = 1.0, 0.1
+# The weight of the earlier gradients. They jump wherever a point changes its neighbours.
+MOMENTUM = 0.4
 # How fast the aim follows the margin.
 GAIN = 0.5
 # Until the first success it aims past the boundary by this share of the margin, and these logits.
@@ -51,7 +53,7 @@ class AdaptiveWeight(_LeastDistortion):
     """
 
     def start(self, state: State) -> State:
-        return {"aim": full(state, 0.0)}
+        return {"aim": full(state, 0.0), "slope": tf.zeros_like(state["trial"])}
 
     def update(self, state: State, clouds: tf.Tensor, feedback: Feedback) -> State:
         trial, margin = state["trial"], feedback.margin + self.kappa
@@ -59,6 +61,7 @@ class AdaptiveWeight(_LeastDistortion):
         slope = self.space.pull(state, clouds, feedback.gradient)
         if self.loss.score == "gap":  # From probabilities to logits, as between two classes.
             slope = scaled(slope, full(state, 2.0), tf.maximum(1 - feedback.gap**2, 1e-6))
+        slope = select(state["found"], MOMENTUM * state["slope"] + (1 - MOMENTUM) * slope, slope)
 
         progress = tf.cast(state["step"] / self.max_iter, tf.float64)
         shrink = LAST_SHRINK + (FIRST_SHRINK - LAST_SHRINK) * (1 + tf.cos(np.pi * progress)) / 2
@@ -70,7 +73,7 @@ class AdaptiveWeight(_LeastDistortion):
         reach = tf.math.divide_no_nan(tf.nn.relu(margin + aim + dot(slope, back)), length(slope))
         limit = tf.maximum(TRUST * length(trial), FIRST_STEP * radius(clouds))
         trial += back - scaled(slope, tf.minimum(reach, limit), length(slope))
-        return best | {"trial": trial, "aim": aim}
+        return best | {"trial": trial, "aim": aim, "slope": slope}
 
     def done(self, state: State) -> tf.Tensor:
         return state["step"] > tf.where(state["found"], 1, PATIENCE) * self.max_iter
