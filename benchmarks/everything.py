@@ -118,7 +118,7 @@ def api_others() -> None:
     )
     ours = best_time(trainer.train_on_batch, x, y)
     floor = best_time(model.train_on_batch, x, y) + 8 * best_time(
-        attack._victim.feedback, x[:16], *task, True
+        Estimator(model).feedback, x[:16], *task, True
     )
     print(f"\nA step of adversarial training, over Keras' and its passes: {beside(ours, floor)}")
 

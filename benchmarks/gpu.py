@@ -35,12 +35,8 @@ def export(folder: Path, batch: int, points: int, names: list[str]) -> None:
         attack = getattr(attacks, name)(victim, verbose=False)
         if hasattr(attack, "max_angle"):
             attack.max_angle = np.pi / 64  # So that the clouds are not done at once.
-        attack._prepare(clouds, None)
-        state, originals = (
-            attack._first_state(clouds, labels, None),
-            Originals(clouds, None, victim),
-        )
-        *earlier, runner = attack._runners[1]
+        plan, originals = attack.plan(clouds, None), Originals(clouds, None, victim)
+        state, (*earlier, runner) = plan.first_state(clouds, labels, None), plan.runners
         for before in earlier:
             state = before.start(state)
             before.run(state, originals, DISTINCT, len)

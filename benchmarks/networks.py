@@ -8,7 +8,7 @@ import itertools
 import torch
 from torch import nn
 
-from isorobust.geometry.neighbours import OUTWARD_BIAS
+from isorobust.geometry.ordering import OUTWARD_BIAS
 from isorobust.models import dgcnn, pointnet2, rscnn
 from isorobust.models.grouping import FULL_SIZE, LEAST_NEIGHBOURS
 

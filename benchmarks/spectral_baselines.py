@@ -17,7 +17,9 @@ def entries(vertices: torch.Tensor, faces: np.ndarray) -> tuple[torch.Tensor, ..
         torch.tensor(faces[:, c]) for c in ([0, 1, 2], meshes.HEADS, meshes.TAILS)
     )
     first, second = vertices[head] - vertices[corner], vertices[tail] - vertices[corner]
-    doubled = torch.linalg.cross(first, second).norm(dim=2)
+    # As published there is no floor, and the flat triangles of a cloud give NaN.
+    floor = 1e-12 * (first.square().sum(2) * second.square().sum(2))
+    doubled = (torch.linalg.cross(first, second).square().sum(2) + floor).sqrt()
     halves = ((first * second).sum(2) / doubled / 2).ravel()
     mass = vertices.new_zeros(len(vertices)).index_add(0, corner.ravel(), doubled.ravel() / 6)
     head, tail = head.ravel(), tail.ravel()

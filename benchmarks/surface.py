@@ -20,7 +20,7 @@ from isorobust.models import load_pretrained
 from isorobust.spectral import Bases, eigenvalues
 
 # How many shapes most rows have, and how many Foolbox's C&W and the published procedure get.
-COUNTS = {"pointnet": (32, 4, 2), "rscnn": (16, 2, 1), "chebnet": (48, 16, 4)}
+COUNTS = {"pointnet": (32, 4, 2), "rscnn": (32, 4, 1), "chebnet": (48, 16, 4)}
 PEER_BATCH = {"pointnet": 4, "rscnn": 2, "chebnet": 16}
 
 
@@ -169,11 +169,11 @@ def universal(names: list[str]) -> None:
     for name in names:
         victim, some = setting(name)[0], of_class(name, 8, 10)
         attack = UniversalSpectralAttack(victim, verbose=False)
-        CarliniWagner(victim, max_iter=1).generate(*some)
+        for count in 1, 10:  # Traces and compiles.
+            CarliniWagner(victim, loss="f6", max_iter=1, verbose=False).run(*some.at(slice(count)))
         seconds, x_adv = timed(attack.generate, *some)
         runs = {"ours": (seconds, (x_adv, attack.noise))}
-        if name != "rscnn":
-            runs["published"] = timed(published.universal, victim, *some)
+        runs["published"] = timed(published.universal, victim, *some)
         for label, (seconds, (x_adv, rho)) in runs.items():
             before, after = (eigenvalues(x, some.faces, 40) for x in (some.x, x_adv))
             error = np.sqrt(

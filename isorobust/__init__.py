@@ -25,6 +25,8 @@ __all__ = [
 # them in again takes as long as the step. This allocator keeps them, here with no cap of its own.
 os.environ.setdefault("TF_CPU_ALLOCATOR_USE_BFC", "1")
 os.environ.setdefault("TF_CPU_BFC_MEM_LIMIT_IN_MB", str(2**24))
+# Or its start-up notes bury our output. Errors are still raised.
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 
 def __getattr__(name: str) -> ModuleType:

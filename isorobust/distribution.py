@@ -123,8 +123,8 @@ def _gatherer(strategy: Any, speaker: int) -> Callable[[np.ndarray], Any]:
 class Spread:
     """`function` of arrays with a row per shape, each of this worker's devices taking a share.
 
-    It is compiled for each device. Repeats fill the shares up to a power of two, so that XLA sees
-    few sizes.
+    It is compiled for each device. XLA compiles anew for each size, so repeats fill the shares up:
+    to a power of two or, given a `capacity` of rows, to a device's part of it or a power of 4 less.
     """
 
     def __init__(self, team: Team, function: Callable[..., Any]) -> None:
@@ -132,13 +132,18 @@ class Spread:
 
         compiled = tf.function(function, jit_compile=True, autograph=False)
         self._devices, self._traces = len(team.own), dict[Any, Any]()
-        self._run = lambda *shares: team.run(compiled, shares)
+        self._run = lambda *shares: (
+            team.run(compiled, shares) if len(shares) > 1 else [compiled(*shares[0])]
+        )
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: Any, capacity: int | None = None) -> Any:
         import tensorflow as tf
 
         count = len(tf.nest.flatten(arguments)[0])
-        size = 1 << (-(-count // self._devices) - 1).bit_length()
+        least = -(-count // self._devices)
+        size = -(-capacity // self._devices) if capacity else 1 << (least - 1).bit_length()
+        while size // 4 >= least:
+            size //= 4
         shares = [
             tf.nest.map_structure(lambda values: tf.constant(values[rows]), arguments)  # noqa: B023
             for rows in np.resize(np.arange(count), (self._devices, size))

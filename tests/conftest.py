@@ -1,3 +1,4 @@
+import importlib
 import os
 from pathlib import Path
 
@@ -10,6 +11,10 @@ from tests import victims
 
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
+
+# ART's first import writes this file, and the test processes would race to do so.
+if not Path("~/.art/config.json").expanduser().exists():
+    importlib.import_module("art")
 
 
 @pytest.fixture(autouse=True)

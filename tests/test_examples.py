@@ -76,6 +76,16 @@ def test_the_commands_in_the_docs_parse(monkeypatch):
     assert len(ran) == len(lines) > 5
 
 
+def test_the_readme_snippet(model, x, y):
+    program = re.search(r"```python\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.DOTALL)
+    names = {"model": model, "x": x, "y": y}
+    exec(program[1], names)
+    before, after = (
+        np.asarray(model(clouds))[np.arange(len(y)), y] for clouds in (x, names["x_adv"])
+    )
+    assert after.mean() < before.mean()
+
+
 def test_drum(monkeypatch, capsys):
     run_example("drum.py", monkeypatch)
     assert float(re.search(r"within (.*)%", capsys.readouterr().out)[1]) <= 0.5

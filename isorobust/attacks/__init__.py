@@ -1,6 +1,6 @@
 """Attacks on classifiers of clouds and meshes. All keep the contract of `Attack`."""
 
-from isorobust.attacks.base import Attack, Result
+from isorobust.attacks.base import Attack
 from isorobust.attacks.carlini_wagner import CarliniWagner
 from isorobust.attacks.ctri import CTRI
 from isorobust.attacks.displacement import SurfaceResult
@@ -10,6 +10,7 @@ from isorobust.attacks.pgd import PGD
 from isorobust.attacks.point_add import PointAdd
 from isorobust.attacks.point_drop import PointDrop
 from isorobust.attacks.posterior import Posterior
+from isorobust.attacks.result import Result
 from isorobust.attacks.spectral_attack import SpectralAttack
 from isorobust.attacks.tsi import TSI
 from isorobust.attacks.universal import UniversalResult, UniversalSpectralAttack

@@ -3,57 +3,22 @@
 import abc
 import dataclasses
 from collections.abc import Sequence
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from typing import Any, ClassVar, Generic, Self
 
 import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
-from isorobust.attacks import inputs, settings
-from isorobust.attacks.inputs import pick
-from isorobust.attacks.runner import Originals, Runner
+from isorobust import settings
+from isorobust.attacks import inputs
+from isorobust.attacks.checking import search_and_check
+from isorobust.attacks.result import Result, ResultT
+from isorobust.attacks.runner import Originals, Plan, Runner
 from isorobust.attacks.search import Search, State, initial_state
+from isorobust.data.dataset import at_rows
 from isorobust.devices import naming_batch_size
 from isorobust.estimators.estimator import Faces, as_estimator
 from isorobust.geometry.meshes import checked_faces_of_each
-
-# After each refuted success the search demands a wider margin, within these bounds, in logits.
-SLACK_RANGE = (0.01, 0.5)
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Result:
-    """What became of each cloud. All but the first and the last are NumPy arrays `(B,)`.
-
-    Attributes:
-        x_adv: The adversarial clouds, in the form of `x`. A failure is its best attempt, and a
-            cloud that was not attacked is unchanged.
-        attacked: False where the model was wrong already (targeted: at the target already).
-        success: Whether an attacked cloud fools a fresh prediction by the user's own model.
-        queries: Passes spent on the cloud, checks included. With a gradient, a pass counts once.
-        label: The class to leave or, if targeted, to reach.
-        clean_prediction: The model's class for the clean cloud.
-        prediction: Its class for `x_adv`.
-        saw_defense: Whether the search saw the input filter, such as `SOR`, that the verdict was
-            made behind. None where there is no filter.
-    """
-
-    x_adv: Any = dataclasses.field(repr=False)
-    attacked: np.ndarray
-    success: np.ndarray
-    queries: np.ndarray
-    label: np.ndarray
-    clean_prediction: np.ndarray
-    prediction: np.ndarray
-    saw_defense: bool | None = dataclasses.field(default=None, kw_only=True)
-
-    @property
-    def success_rate(self) -> float:
-        """The share of the attacked clouds that were fooled; NaN if none was attacked."""
-        return float(self.success[self.attacked].mean()) if self.attacked.any() else np.nan
-
-
-ResultT = TypeVar("ResultT", bound=Result)
 
 
 @dataclasses.dataclass(eq=False, repr=False)
@@ -105,7 +70,7 @@ class Attack(abc.ABC, Generic[ResultT]):
         """
         clouds, faces, labels = self._inputs(x, y, faces)
         x_adv = self._blank(clouds)
-        found = self._blank_findings(len(clouds))
+        found = self.untouched(len(clouds))
         options = {"unit": "cloud", "delay": 2, "mininterval": 1}
         options["disable"] = progress is not None or not self.verbose
         with (
@@ -122,11 +87,41 @@ class Attack(abc.ABC, Generic[ResultT]):
                 found["clean_prediction"][rows] = found["prediction"][rows] = clean
                 progress.update(np.count_nonzero(~attacked))
                 if len(rows := rows[attacked]):
-                    shapes = Originals(pick(clouds, rows), pick(faces, rows), self._victim)
-                    group = shapes, pick(x_adv, rows)
-                    for name, values in self._attack(*group, label[attacked], progress).items():
+                    shapes = Originals(at_rows(clouds, rows), at_rows(faces, rows), self._victim)
+                    group = shapes, at_rows(x_adv, rows), label[attacked], self.batch_size
+                    state, verdict = search_and_check(self._plan(), *group, progress)
+                    for name, values in (verdict | self._findings(state)).items():
                         found[name][rows] = values
         return self._result(x, x_adv, found)
+
+    def plan(self, clouds: inputs.Clouds, faces: Faces) -> Plan:
+        """For drivers such as the trainer. Refuses a victim or shapes that do not suit."""
+        self._check_settings()
+        if self.estimator not in (self._victim, self._victim.fn):
+            self.__post_init__()
+        self._victim.prepare(clouds, faces)
+        self._victim.refresh()
+        self._check_shapes(clouds, faces)
+        if self.needs_gradient and not self._victim.has_gradients:
+            raise ValueError(
+                f"{type(self).__name__} needs gradients, and this model gives none. Pass the "
+                "Keras or PyTorch model itself, or use TSI or WorstCaseRotation."
+            )
+        # The traced graphs hold the settings, so they last until one changes.
+        key = (repr(self), clouds[0].shape[-1], self._victim.passes)
+        if self._runners[0] != key:
+            self._runners = key, [Runner(s, self._victim, key[1]) for s in self._searches()]
+        return self._plan()
+
+    def untouched(self, count: int) -> State:
+        """The fields of a result, but `x_adv` and `success`, before any cloud is attacked."""
+        names = ("label", "clean_prediction", "prediction")
+        return {
+            **{name: np.zeros(count, np.int64) for name in names},
+            "attacked": np.zeros(count, bool),
+            "queries": np.ones(count, np.int64),
+            **self._findings(self._unperturbed(count)),
+        }
 
     def get_params(self) -> dict[str, Any]:
         """The settings, by name."""
@@ -171,48 +166,27 @@ class Attack(abc.ABC, Generic[ResultT]):
     def _check_settings(self) -> None:
         settings.check(self)
 
+    def _check_shapes(self, clouds: inputs.Clouds, faces: Faces) -> None:
+        """Refuses what this attack cannot work on."""
+
+    def _plan(self) -> Plan:
+        return Plan(self._victim, self._runners[1], self._first_state, self._perturb)
+
     def _inputs(self, x: Any, y: Any, faces: Any) -> tuple[inputs.Clouds, Faces, Any]:
         """The arguments of `run`, checked. Labels stay None if none are given."""
         self._check_settings()
         if self.targeted and y is None:
             raise ValueError("A targeted attack needs y, the class to reach for each cloud.")
-        if self.estimator not in (self._victim, self._victim.fn):
-            self.__post_init__()
         clouds = inputs.as_clouds(x)
         faces = checked_faces_of_each(inputs.on_host(faces), clouds)
-        classes = self._prepare(clouds, faces) if len(clouds) else None
+        classes = self.plan(clouds, faces).victim.behaviour.num_classes if len(clouds) else None
         return clouds, faces, None if y is None else inputs.as_labels(y, len(clouds), classes)
 
     def _predict(self, clouds: Any, faces: Faces, rows: Any) -> np.ndarray:
-        return self._victim.predict(pick(clouds, rows), self.batch_size, pick(faces, rows))
-
-    def _prepare(self, clouds: inputs.Clouds, faces: Faces) -> int | None:
-        """Checks that the attack suits the victim and the clouds. Returns the number of classes."""
-        num_classes = self._victim.prepare(clouds, faces).num_classes
-        self._victim.refresh()
-        self._victim.settle()
-        if self.needs_gradient and not self._victim.has_gradients:
-            raise ValueError(
-                f"{type(self).__name__} needs gradients, and this model gives none. Pass the "
-                "Keras or PyTorch model itself, or use TSI or WorstCaseRotation."
-            )
-        # The traced graphs hold the settings, so they last until one changes.
-        key = (repr(self), clouds[0].shape[-1], self._victim.generation)
-        if self._runners[0] != key:
-            self._runners = key, [Runner(s, self._victim, key[1]) for s in self._searches()]
-        return num_classes
+        return self._victim.predict(at_rows(clouds, rows), self.batch_size, at_rows(faces, rows))
 
     def _fooled(self, prediction: np.ndarray, label: np.ndarray) -> np.ndarray:
         return (prediction == label) == self.targeted
-
-    def _blank_findings(self, count: int) -> State:
-        names = ("label", "clean_prediction", "prediction")
-        return {
-            **{name: np.zeros(count, np.int64) for name in names},
-            "attacked": np.zeros(count, bool),
-            "queries": np.ones(count, np.int64),
-            **self._findings(self._unperturbed(count)),
-        }
 
     def _result(self, x: Any, x_adv: Any, found: State) -> ResultT:
         success = found["attacked"] & self._fooled(found["prediction"], found["label"])
@@ -222,47 +196,3 @@ class Attack(abc.ABC, Generic[ResultT]):
     def _first_state(self, clouds: Sequence[np.ndarray], labels: np.ndarray, faces: Faces) -> State:
         state = initial_state(labels, bool(self.targeted)) | self._unperturbed(len(labels))
         return state | self._context(clouds, faces)
-
-    def _attack(
-        self, originals: Originals, x_adv: list[np.ndarray], labels: np.ndarray, progress: tqdm
-    ) -> State:
-        """Searches clouds of one size, and writes the best attempts into the views `x_adv`."""
-        state = self._first_state(originals.clouds, labels, originals.faces)
-        prediction, checked_at = np.zeros_like(labels), np.full(len(labels), -1)
-        pending = np.ones(len(labels), bool)
-
-        def check(wanted: np.ndarray) -> None:
-            rows = np.flatnonzero(wanted)
-            for start in range(0, len(rows), self.batch_size):
-                batch = rows[start : start + self.batch_size]
-                best = {name: values[batch] for name, values in state.items()}
-                attempts = self._perturb(tf.constant(originals.points(batch)), best).numpy()
-                for row, attempt in zip(batch, attempts, strict=True):
-                    x_adv[row][...] = attempt
-                prediction[batch] = self._predict(x_adv, originals.faces, batch)
-            state["queries"][rows] += 1
-            checked_at[rows] = state["queries"][rows]
-
-        def count_as_finished(rows: np.ndarray) -> None:
-            if runner is not runners[-1]:
-                rows = rows[state["found"][rows]]
-            progress.update(np.count_nonzero(pending[rows]))
-            pending[rows] = False
-
-        runners, is_random = self._runners[1], self._victim.behaviour.random
-        for runner in runners:
-            state = runner.start(state)
-            while True:
-                runner.run(state, originals, self.batch_size, count_as_finished)
-                check(state["found"] & (checked_at != state["queries"]))
-                refuted = state["found"] & ~self._fooled(prediction, labels)
-                if not refuted.any():
-                    break
-                is_random = True  # It may be: two calls on one cloud can agree by chance.
-                state["found"][refuted] = False
-                state["margin"][refuted] = state["cost"][refuted] = np.inf
-                state["slack"][refuted] = np.clip(4 * state["slack"][refuted], *SLACK_RANGE)
-        # A random victim passes a check sooner or later, so its verdict needs a draw of its own.
-        check((checked_at != state["queries"]) | is_random)
-        progress.update(np.count_nonzero(pending))
-        return {"prediction": prediction, "queries": state["queries"] + 1, **self._findings(state)}

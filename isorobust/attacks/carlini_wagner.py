@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from isorobust.attacks import settings
+from isorobust import settings
 from isorobust.attacks.displacement import DisplacementAttack
 from isorobust.attacks.least_distortion import AdaptiveWeight, WeightSearch
 from isorobust.attacks.losses import LOSSES

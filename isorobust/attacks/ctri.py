@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from isorobust.attacks import settings
+from isorobust import settings
 from isorobust.attacks.adam import adam
 from isorobust.attacks.isometry import MatrixSearch
 from isorobust.attacks.search import Search, State, full, keep_best

@@ -7,7 +7,8 @@ from typing import ClassVar
 import numpy as np
 import tensorflow as tf
 
-from isorobust.attacks.base import Attack, Result
+from isorobust.attacks.base import Attack
+from isorobust.attacks.result import Result
 from isorobust.attacks.search import Search, State
 from isorobust.attacks.spaces import Space
 from isorobust.estimators.estimator import Faces
@@ -43,6 +44,10 @@ class SurfaceAttack(Attack[SurfaceResult]):
 
     def _findings(self, state: State) -> State:
         return {"distortion": state["distortion"]}
+
+    def _refuse_meshes(self, faces: Faces) -> None:
+        if faces is not None and self._victim.takes_faces:
+            raise ValueError(f"{type(self).__name__} changes clouds, and this model takes meshes.")
 
 
 @dataclasses.dataclass(eq=False, repr=False, kw_only=True)

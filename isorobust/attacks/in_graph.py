@@ -6,8 +6,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from isorobust.attacks.base import Attack
-from isorobust.attacks.runner import Runner
+from isorobust.attacks.runner import Plan, Runner
 from isorobust.attacks.search import State, select
 from isorobust.estimators.estimator import Faces
 
@@ -16,19 +15,14 @@ class InGraph:
     """Attacks one batch, with no refilling and no second check.
 
     What cannot compile stays on the host: call `start` before the graph and `observe` after it.
-
-    Args:
-        attack: An untargeted attack.
-        sample: Clouds `(B, N, D)` like those to come.
-        faces: Theirs, if they are meshes.
     """
 
-    def __init__(self, attack: Attack, sample: np.ndarray, faces: Faces) -> None:
-        attack._check_settings()
-        attack._prepare(sample, faces)
-        self.attack = attack
-        self.runners: list[Runner] = attack._runners[1]
-        self.compiles = attack._victim.in_graph
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.runners = plan, plan.runners
+        self.compiles = plan.victim.in_graph
+        # Found now, since a replica of a strategy could not check the route while it traces.
+        turns = any(runner.search.is_isometry for runner in self.runners)
+        self._finder = plan.victim.passes.finder if turns else None
 
     def start(
         self, clouds: np.ndarray, labels: np.ndarray, faces: Faces
@@ -39,7 +33,7 @@ class InGraph:
             steps = search.host_steps
             drawn = search.draw({"step": np.zeros(steps * len(labels))})
             draws.append({k: v.reshape(len(labels), steps, *v.shape[1:]) for k, v in drawn.items()})
-        state = self.attack._first_state(list(clouds), labels, faces)
+        state = self.plan.first_state(list(clouds), labels, faces)
         return state | {"exhaustive": np.ones(len(labels), bool)}, draws
 
     def __call__(
@@ -47,17 +41,15 @@ class InGraph:
     ) -> tuple[tf.Tensor, State, list[State]]:
         """The best attempts, the last state, and what `observe` takes."""
         originals, histories = tf.cast(clouds, tf.float64), []
-        victim = self.attack._victim
-        faces = faces if victim.takes_faces else []
-        turns = any(runner.search.is_isometry for runner in self.runners)
-        found = victim.neighbourhoods(clouds) if turns else []
+        faces = faces if self.plan.victim.takes_faces else []
+        found = self._finder(clouds) if self._finder else []
         for runner, drawn in zip(self.runners, draws, strict=True):
             state = state | {"step": tf.zeros_like(state["step"])}
             state |= runner.search.start(state)
             inputs = [originals, *faces, *(found if runner.search.is_isometry else [])]
             state, history = _search(runner, state, inputs, drawn)
             histories.append(history)
-        return tf.cast(self.attack._perturb(originals, state), clouds.dtype), state, histories
+        return tf.cast(self.plan.perturb(originals, state), clouds.dtype), state, histories
 
     def observe(self, histories: list[State]) -> None:
         """Lets searches that learn see every step."""

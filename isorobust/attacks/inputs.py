@@ -55,11 +55,6 @@ def on_host(values: Any) -> Any:
     return _array(values) if is_torch(values) or tf.is_tensor(values) else values
 
 
-def pick(values: Any, rows: Any) -> Any:
-    """A list of these rows, as views. None stays None."""
-    return None if values is None else [values[row] for row in rows]
-
-
 def writable_copy(clouds: Clouds) -> Any:
     """A copy in which points can move: whole numbers become floats."""
     if isinstance(clouds, list):

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from isorobust.attacks import settings
-from isorobust.attacks.base import Attack, Result
+from isorobust import settings
+from isorobust.attacks.base import Attack
+from isorobust.attacks.result import Result
 from isorobust.attacks.search import Search, State
 from isorobust.geometry.angles import AngleRange, angle_limits, in_range
 from isorobust.geometry.linear import sigma, transform
@@ -57,10 +58,8 @@ class IsometryAttack(Attack[IsometryResult]):
         super()._check_settings()
         angle_limits(self.max_angle)
 
-    def _prepare(self, clouds: Any, faces: Any) -> int | None:
-        if self.normals and (columns := clouds[0].shape[-1]) < 6:
-            raise ValueError(f"normals=True needs 6 columns, but clouds have {columns}.")
-        return super()._prepare(clouds, faces)
+    def _check_shapes(self, clouds: Any, faces: Any) -> None:
+        check_normals(clouds[0], self.normals)
 
     def _unperturbed(self, count: int) -> State:
         return {"matrix": np.tile(np.eye(3), (count, 1, 1)), "angles": np.zeros((count, 3))}
@@ -74,6 +73,11 @@ class IsometryAttack(Attack[IsometryResult]):
         sigmas = np.abs(np.round(sigma(matrix).numpy(), 12))
         within = in_range(angles, self.limits)
         return {"matrix": matrix, "sigma": sigmas, "angles": angles, "in_range": within}
+
+
+def check_normals(cloud: np.ndarray, normals: bool) -> None:
+    if normals and cloud.shape[1] < 6:
+        raise ValueError(f"normals=True needs 6 columns, but clouds have {cloud.shape[1]}.")
 
 
 def apply_matrices(clouds: np.ndarray, matrices: np.ndarray, normals: bool) -> np.ndarray:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from isorobust.attacks import settings
+from isorobust import settings
 from isorobust.attacks.isometry import MatrixSearch
 from isorobust.attacks.search import Search, State, full, keep_best, select
 from isorobust.attacks.worst_case_rotation import LONGEST_STRIDE, STARTS, WorstCaseRotation

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from isorobust.attacks import settings
+from isorobust import settings
 from isorobust.attacks.displacement import DisplacementAttack, DisplacementSearch, radius
 from isorobust.attacks.search import Search, State, full, keep_best, length, scaled
 from isorobust.attacks.spaces import Band, Space

@@ -8,12 +8,12 @@ import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
-from isorobust.attacks import inputs, settings
+from isorobust import settings
+from isorobust.attacks import inputs
 from isorobust.attacks.displacement import SurfaceAttack, SurfaceResult
 from isorobust.attacks.least_distortion import AdaptiveWeight
 from isorobust.attacks.losses import LOSSES
 from isorobust.attacks.penalties import MEASURES, Penalty
-from isorobust.attacks.point_drop import refuse_meshes
 from isorobust.attacks.search import Search, State
 from isorobust.attacks.spaces import Space
 from isorobust.estimators import Feedback
@@ -66,16 +66,15 @@ class PointAdd(SurfaceAttack):
     def _added(self, size: int) -> int:
         return self.num_points or min(USUAL_POINTS, -(-size // 2))
 
-    def _prepare(self, clouds: Any, faces: Faces) -> int | None:
-        refuse_meshes(self, faces)
+    def _check_shapes(self, clouds: Any, faces: Faces) -> None:
+        self._refuse_meshes(faces)
         if (self.num_points or 0) > (fewest := min(map(len, clouds))):
             raise ValueError(f"num_points must be at most the {fewest} points of the cloud.")
-        classes, larger = super()._prepare(clouds, faces), self._blank(clouds[0])
+        larger = self._blank(clouds[0])
         try:
             self._victim.predict([larger])
         except Exception as error:  # The user's code may object in any way.
             raise ValueError(f"PointAdd needs a model that takes {len(larger)} points.") from error
-        return classes
 
     def _blank(self, clouds: inputs.Clouds) -> Any:
         if isinstance(clouds, list):

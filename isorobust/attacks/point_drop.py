@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from isorobust.attacks import settings
+from isorobust import settings
 from isorobust.attacks.displacement import SurfaceAttack
 from isorobust.attacks.search import Search, State, full, keep_best
 from isorobust.estimators import Feedback
@@ -37,11 +37,10 @@ class PointDrop(SurfaceAttack):
     def measure(self) -> str:
         return "points dropped"
 
-    def _prepare(self, clouds: Any, faces: Faces) -> int | None:
-        refuse_meshes(self, faces)
+    def _check_shapes(self, clouds: Any, faces: Faces) -> None:
+        self._refuse_meshes(faces)
         if (self.num_points or 1) >= (fewest := min(map(len, clouds))):
             raise ValueError(f"Cannot drop {self.num_points or 1} of {fewest} points.")
-        return super()._prepare(clouds, faces)
 
     def _context(self, clouds: Sequence[np.ndarray], faces: Faces) -> State:
         count, size = len(clouds), len(clouds[0])
@@ -58,11 +57,6 @@ class PointDrop(SurfaceAttack):
 
     def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
         return pick(clouds, with_stand_ins(state["best"][..., 0]))
-
-
-def refuse_meshes(attack: SurfaceAttack, faces: Faces) -> None:
-    if faces is not None and attack._victim.takes_faces:
-        raise ValueError(f"{type(attack).__name__} changes clouds, and this model takes meshes.")
 
 
 class _Dropping(Search):

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -50,7 +50,8 @@ class Runner:
         self.search = search
         self.victim = victim
         self._clouds = tf.TensorSpec((None, None, columns), tf.float64)
-        self._fuse = devices.on_accelerator() and victim.in_graph
+        fuses = devices.on_accelerator() and victim.in_graph
+        self._fused = Spread(victim.team, self._steps) if fuses else None
         self._graphs: dict[str, Any] = {}
 
     def start(self, state: State) -> State:
@@ -83,30 +84,12 @@ class Runner:
 
     def _advance(self, state: State, inputs: list[Any], slots: int) -> tuple[State, np.ndarray]:
         """`inputs` are the clean clouds, and then what else the victim takes."""
-        if self._fuse:
+        if self._fused:
             try:
-                return self._advance_fused(state, inputs, slots)
+                return self._fused(state, inputs, capacity=slots)
             except NOT_COMPILABLE:
-                self._fuse = False
+                self._fused = None
         return _arrays(self.step(_tensors(state), list(map(tf.constant, inputs)), self._traced))
-
-    def _advance_fused(
-        self, state: State, inputs: list[Any], slots: int
-    ) -> tuple[State, np.ndarray]:
-        if len(self.victim.team.own) > 1:
-            if "fused" not in self._graphs:
-                self._graphs["fused"] = Spread(self.victim.team, self._steps)
-            return self._graphs["fused"](state, inputs)
-        # XLA compiles for each slot count, so repeats fill the batch up to one of a few.
-        count = len(inputs[0])
-        while slots // 4 >= count:
-            slots //= 4
-        rows = np.resize(np.arange(count), slots)
-        if "fused" not in self._graphs:
-            self._graphs["fused"] = tf.function(self._steps, jit_compile=True, autograph=False)
-        padded = tf.nest.map_structure(lambda values: values[rows], (state, inputs))
-        result = _arrays(self._graphs["fused"](*padded))
-        return tf.nest.map_structure(lambda values: values[:count], result)
 
     def _steps(self, state: State, inputs: list[Any]) -> tuple[State, tf.Tensor]:
         def body(state: State, done: tf.Tensor) -> tuple[State, tf.Tensor]:
@@ -153,6 +136,21 @@ class Runner:
             graph = tf.function(function, autograph=False).get_concrete_function(*specs)
             self._graphs[function.__name__] = graph
         return self._graphs[function.__name__](state, *others)
+
+
+class Plan(NamedTuple):
+    """All that a driver needs of an attack.
+
+    Attributes:
+        runners: One for each search, in order.
+        first_state: From clean shapes of one size, their labels and their faces.
+        perturb: From the clean clouds and a state to the best attempts.
+    """
+
+    victim: Estimator
+    runners: list[Runner]
+    first_state: Callable[[Any, np.ndarray, Faces], State]
+    perturb: Callable[[tf.Tensor, State], tf.Tensor]
 
 
 def any_rows(value: tf.Tensor, per_point: bool = False) -> tf.TensorSpec:

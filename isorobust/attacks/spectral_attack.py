@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from isorobust.attacks import settings
+from isorobust import settings
 from isorobust.attacks.carlini_wagner import CarliniWagner
 from isorobust.attacks.penalties import MEASURES, Penalty
 from isorobust.attacks.spaces import Band, GentleBand, Space

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from isorobust.attacks import settings
+from isorobust import settings
 from isorobust.attacks.isometry import IsometryAttack, MatrixSearch
 from isorobust.attacks.posterior import Posterior
 from isorobust.attacks.search import Search, State, full, keep_best

@@ -8,11 +8,12 @@ import numpy as np
 import tensorflow as tf
 from tqdm.auto import tqdm
 
-from isorobust import storage
-from isorobust.attacks import inputs, settings
+from isorobust import settings, storage
+from isorobust.attacks import inputs
 from isorobust.attacks.displacement import SurfaceAttack, SurfaceResult
-from isorobust.attacks.inputs import pick
+from isorobust.attacks.joint_fit import JointFit, rms
 from isorobust.attacks.search import Search, State
+from isorobust.data.dataset import at_rows
 from isorobust.devices import naming_batch_size
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry.meshes import checked_faces_of_each
@@ -22,10 +23,7 @@ from isorobust.spectral.parallel import on_all_cores
 
 KIND, VERSION = "universal perturbation", 1
 # The share of the steps that steer ρ, and how many budgets those steps add up to.
-STEERING, TRAVEL = 0.4, 2.0
-# Shapes that are not fooled by the end get this many times the steps.
-PATIENCE = 3
-GAIN = 0.5
+STEERING, TRAVEL = 0.4, 3.0
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -53,7 +51,8 @@ class UniversalSpectralAttack(SurfaceAttack):
         bandwidth: How many non-constant eigenfunctions a shape bends in.
         eps: The budget of the steering: the root mean square of log(1 + ρ).
         kappa: How far past the boundary to go, in logits.
-        max_iter: Steps, each with a pass and a rough eigensolve for each shape.
+        max_iter: Steps, each with a rough eigensolve and up to six passes for each shape. Those
+            that are not fooled by then get twice as many more.
 
     Attributes:
         noise: ρ, `(k,)`, after `generate` or `load`.
@@ -64,7 +63,7 @@ class UniversalSpectralAttack(SurfaceAttack):
     bandwidth: int = settings.count(40, least=1)
     eps: float = settings.amount(0.2, zero_allowed=True)
     kappa: float = settings.amount(0.0, zero_allowed=True)
-    max_iter: int = settings.count(20, least=1)
+    max_iter: int = settings.count(15, least=1)
 
     result_type = UniversalResult
     trains = False
@@ -83,13 +82,13 @@ class UniversalSpectralAttack(SurfaceAttack):
     ) -> SurfaceResult:
         """Fits `noise` anew to all of these shapes together, and returns them deformed."""
         clouds, faces, labels = self._inputs(x, y, faces)
-        x_adv, found = self._blank(clouds), self._blank_findings(len(clouds))
+        x_adv, found = self._blank(clouds), self.untouched(len(clouds))
         clean = self._predict(clouds, faces, range(len(clouds)))
         labels = clean if labels is None else labels
         found |= {"label": labels, "clean_prediction": clean, "prediction": clean.copy()}
         found["attacked"] = ~self._fooled(clean, labels)
         if len(rows := np.flatnonzero(found["attacked"])):
-            group = pick(clouds, rows), pick(x_adv, rows), pick(faces, rows), labels[rows]
+            group = at_rows(clouds, rows), at_rows(x_adv, rows), at_rows(faces, rows), labels[rows]
             for name, values in self._fit(*group, quiet=progress is not None).items():
                 found[name][rows] = values
         if progress is not None:
@@ -141,40 +140,27 @@ class UniversalSpectralAttack(SurfaceAttack):
             raise ValueError(f"Shape {row}: {error}") from error
 
     def _fit(self, clouds: Any, x_adv: Any, faces: Faces, labels: np.ndarray, quiet: bool) -> State:
-        """Writes each shape's last success, or its last attempt, into the views `x_adv`."""
+        """Writes each shape's best attempt into the views `x_adv`."""
         rows = np.arange(len(clouds))
         shapes = on_all_cores(lambda row: self._shape(clouds, faces, row, self.k), rows)
-        change, steering = np.zeros(self.k), int(STEERING * self.max_iter) if self.eps else 0
-        aims, fooled = np.zeros(len(rows)), np.zeros(len(rows), bool)
-        active, queries = rows, np.full(len(rows), 2)
-        options = {"delay": 2, "disable": quiet or not self.verbose, "total": self.max_iter}
-        for step in tqdm(range(PATIENCE * self.max_iter), type(self).__name__, **options):
-            attempts = [np.c_[shapes[row].vertices, clouds[row][:, 3:]] for row in active]
-            margins, gradients = self._pass(attempts, pick(faces, active), labels[active])
-            queries[active] += 1
-            for row, attempt, margin in zip(active, attempts, margins, strict=True):
-                if margin < 0 or not fooled[row]:
-                    x_adv[row][...], fooled[row] = attempt, margin < 0 and step > steering
-            if step >= self.max_iter and fooled.all():
-                break
-            moving = pick(shapes, active)
-            slopes = [shape.pull(each) for shape, each in zip(moving, gradients, strict=True)]
+
+        def ask(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
+            attempts = [np.c_[shapes[row].vertices, clouds[row][:, 3:]] for row in rows]
+            return self._pass(attempts, at_rows(faces, rows), labels[rows])
+
+        fit, steering = JointFit(shapes, ask), int(STEERING * self.max_iter) if self.eps else 0
+        options = {"delay": 2, "disable": quiet or not self.verbose}
+        for step in tqdm(range(self.max_iter), type(self).__name__, **options):
             if step < steering:
-                change = self._steered(
-                    change, moving, slopes, margins, self.eps * TRAVEL / steering
-                )
-                on_all_cores(lambda shape: shape.step(change, True), moving)  # noqa: B023
-                continue
-            if step > steering + 1:
-                change = np.mean([shape.change for shape in shapes], axis=0)
-            aims[active] = np.maximum(aims[active] + GAIN * margins * (step > steering), 0.1)
-            if step >= self.max_iter:
-                moving, slopes = (
-                    pick(each, np.flatnonzero(~fooled[active])) for each in (moving, slopes)
-                )
-                margins, active = margins[~fooled[active]], active[~fooled[active]]
-            goals = [change] * len(moving), [False] * len(moving)
-            on_all_cores(BandShape.step, moving, *goals, slopes, margins + aims[active])
+                fit.steer(self.eps * TRAVEL / steering, self.eps)
+            else:
+                fit.correct()
+        for _ in range(2 * self.max_iter):
+            if fit.fooled.all():
+                break
+            fit.correct_failures()
+        for cloud, vertices in zip(x_adv, fit.best, strict=True):
+            cloud[:, :3] = vertices
 
         before = np.array([shape.clean_values for shape in shapes])
         after = eigenvalues([cloud[:, :3] for cloud in x_adv], faces, self.k)
@@ -182,33 +168,21 @@ class UniversalSpectralAttack(SurfaceAttack):
         misses = (after - np.sort(before * (1 + self.noise))) / before
         return {
             "prediction": self._predict(x_adv, faces, rows),
-            "queries": queries,
+            "queries": fit.passes + 2,
             "distortion": [np.linalg.norm(a - b) for a, b in zip(x_adv, clouds, strict=True)],
-            "spectral_error": np.sqrt(np.mean(misses**2, axis=1)),
+            "spectral_error": rms(misses),
         }
-
-    def _steered(
-        self, change: np.ndarray, shapes: Any, slopes: Any, margins: np.ndarray, stride: float
-    ) -> np.ndarray:
-        """A projected step of log(1 + ρ), in which each shape votes until it is well fooled."""
-        votes = np.array(
-            [s.response(slope, change) for s, slope in zip(shapes, slopes, strict=True)]
-        )
-        sizes = np.maximum(_rms(votes), 1e-300)
-        direction = (1 + np.tanh(margins / 4)) / sizes @ votes
-        change = change - stride * direction / max(_rms(direction), 1e-300)
-        return change / max(1.0, _rms(change) / self.eps)
 
     def _pass(self, clouds: Any, faces: Faces, labels: np.ndarray) -> tuple[np.ndarray, list[Any]]:
         margins, gradients = np.zeros(len(clouds)), dict[int, np.ndarray]()
         for rows in self._victim.groups(clouds, faces, self.batch_size):
-            batch, given = np.float32(pick(clouds, rows)), self._victim.faces_at(faces, rows)
+            batch, given = np.float32(at_rows(clouds, rows)), self._victim.faces_at(faces, rows)
             goal = labels[rows].astype(np.int32), np.full(len(rows), self.targeted)
             with naming_batch_size(self.batch_size):
                 feedback = self._victim.feedback(batch, *goal, True, given)
             margins[rows] = feedback.margin + self.kappa
             gradients |= dict(zip(rows, feedback.gradient.numpy()[..., :3], strict=True))
-        return margins, pick(gradients, range(len(clouds)))
+        return margins, at_rows(gradients, range(len(clouds)))
 
     def _unperturbed(self, count: int) -> State:
         return super()._unperturbed(count) | {"spectral_error": np.full(count, np.nan)}
@@ -221,7 +195,3 @@ class UniversalSpectralAttack(SurfaceAttack):
 
     def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
         raise NotImplementedError("The shapes are coupled, so `run` has a loop of its own.")
-
-
-def _rms(values: np.ndarray) -> Any:
-    return np.sqrt(np.mean(values**2, axis=-1))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from isorobust.attacks import settings
+from isorobust import settings
 from isorobust.attacks.isometry import IsometryAttack, MatrixSearch
 from isorobust.attacks.search import Search, State, full, keep_best, select
 from isorobust.estimators import Feedback

@@ -3,7 +3,6 @@
 Nothing here imports TensorFlow before the flags are parsed, since that takes seconds.
 """
 
-import os
 import re
 import sys
 from collections.abc import Sequence
@@ -41,7 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
                 raise ValueError(f"Unexpected argument {extra[0]!r}. Files go after --data.")
             values["data"].parse(extra)
             extra = []
-        os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")  # Or its start-up buries our output.
         command.run(values, *extra)
     except (flags.Error, MemoryError, OSError, TypeError, ValueError) as error:
         return _fail(str(error))

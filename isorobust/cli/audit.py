@@ -96,8 +96,8 @@ def _audit(values: flags.FlagValues) -> Any:
         class_names=values.class_names and read_class_names(Path(values.class_names)),
         up_axis=values.model_up_axis,
         norm=2 if values.norm == "2" else "inf",
-        **common.pick(values, "eps", "bandwidth", "certify", "certify_clouds", "certify_samples"),
-        **common.pick(values, *names, "batch_size", "seed", "verbose"),
+        **common.named(values, "eps", "bandwidth", "certify", "certify_clouds", "certify_samples"),
+        **common.named(values, *names, "batch_size", "seed", "verbose"),
     )
 
 

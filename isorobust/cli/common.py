@@ -1,8 +1,11 @@
 """Flags that the commands share."""
 
 import dataclasses
+import importlib
 import math
+import os
 import re
+from pathlib import Path
 from typing import Any
 
 from absl import flags
@@ -47,7 +50,7 @@ def load_data(
 
     names = ("split", "normalize", "up_axis", "classes", "seed", "verbose")
     data = load_dataset(
-        values.data, points=values.points or points, meshes=meshes, **pick(values, *names)
+        values.data, points=values.points or points, meshes=meshes, **named(values, *names)
     )
     if not meshes and columns == 3 < data.clouds.shape[2]:
         note = "The model takes xyz alone, so further columns were left out."
@@ -59,10 +62,24 @@ def team(values: flags.FlagValues) -> Any:
     """Call it first: workers must meet before TensorFlow computes anything."""
     from isorobust.distribution import Team, strategy_from_environment
 
+    if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+        _load_keras_quietly()
     return Team(strategy_from_environment() if values.distribute else None)
 
 
-def pick(values: flags.FlagValues, *names: str) -> dict[str, Any]:
+def _load_keras_quietly() -> None:
+    """On some processors TensorFlow prints notes as it loads, whatever the log level."""
+    standard_error = os.dup(2)
+    try:
+        with Path(os.devnull).open("w") as nowhere:
+            os.dup2(nowhere.fileno(), 2)
+        importlib.import_module("keras")
+    finally:
+        os.dup2(standard_error, 2)
+        os.close(standard_error)
+
+
+def named(values: flags.FlagValues, *names: str) -> dict[str, Any]:
     return {name: values[name].value for name in names}
 
 

@@ -54,7 +54,7 @@ def run(values: flags.FlagValues, *files: str) -> None:
 
     names = ("tolerance", "restarts", "bandwidth", "smoothness", "volume", "solver", "seed")
     found = spectral.isospectralize(
-        start.vertices, start.faces, target, **common.pick(values, *names)
+        start.vertices, start.faces, target, **common.named(values, *names)
     )
     data.write_shape(values.out, found.vertices, start.faces)
     picture = pictures.shapes_in_a_row([found.vertices], start.faces, inches=5)

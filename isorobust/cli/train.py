@@ -63,11 +63,11 @@ def define_flags(values: flags.FlagValues) -> None:
 
 
 def run(values: flags.FlagValues) -> None:
+    team = common.team(values)
     import keras
 
     from isorobust import models, storage, training
 
-    team = common.team(values)
     with team.scope():
         defense = _defense(values)
     out = Path(values.out)
@@ -127,7 +127,7 @@ def _recipe(values: flags.FlagValues, up_axis: str | None) -> Any:
     if turns and not up_axis:
         raise ValueError("Turns need the data's upright axis: give --up_axis.")
     names = ("epochs", "batch_size", "learning_rate", "max_scale", "max_shift", "validation_split")
-    given = {k: v for k, v in common.pick(values, *names, "seed").items() if v is not None}
+    given = {k: v for k, v in common.named(values, *names, "seed").items() if v is not None}
     changes = (PAPER_AUGMENTATION if as_paper else {}) | given
     return dataclasses.replace(
         RECIPES[values.model], turn_axis=up_axis if turns else None, **changes

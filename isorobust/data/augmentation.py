@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 import keras
 from keras import ops
 
+from isorobust.geometry import Tensor
 from isorobust.geometry.angles import AngleRange, angle_limits
 from isorobust.geometry.isometries import noisy_rotation, rotation_matrix, turn
-
-Tensor = Any
 
 
 class _Augmentation(keras.Layer):

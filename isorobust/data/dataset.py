@@ -101,6 +101,11 @@ def same_size_groups(
         yield from np.split(np.array(indices), range(limit, len(indices), limit))
 
 
+def at_rows(values: Any, rows: Any) -> Any:
+    """A list of these rows, as views. None stays None."""
+    return None if values is None else [values[row] for row in rows]
+
+
 def gather(clouds: Iterable[np.ndarray], count: int) -> np.ndarray:
     """`count` clouds of one shape as an array, which is on disk if it is large."""
     iterator = iter(clouds)

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from isorobust import storage
 from isorobust.attacks import inputs
-from isorobust.data.dataset import same_size_groups
+from isorobust.data.dataset import at_rows, same_size_groups
 from isorobust.geometry.meshes import checked_faces_of_each
 
 
@@ -59,14 +59,14 @@ class Batches:
             return
         for rows in self._groups(rng.permutation(len(self.clouds))):
             yield (
-                np.array(inputs.pick(self.clouds, rows)),
+                np.array(at_rows(self.clouds, rows)),
                 self.labels[rows],
-                inputs.pick(self.faces, rows),
+                at_rows(self.faces, rows),
             )
 
     def _groups(self, order: np.ndarray) -> Iterator[np.ndarray]:
-        kinds = map(len, inputs.pick(self.faces, order) or ())
-        groups = same_size_groups(inputs.pick(self.clouds, order), self.batch_size, kinds)
+        kinds = map(len, at_rows(self.faces, order) or ())
+        groups = same_size_groups(at_rows(self.clouds, order), self.batch_size, kinds)
         return (order[rows] for rows in groups)
 
     def fingerprint(self) -> str:

@@ -9,12 +9,10 @@ import numpy as np
 from keras import ops
 
 from isorobust.attacks import inputs
-from isorobust.attacks.base import ResultT
+from isorobust.attacks.result import ResultT
 from isorobust.estimators import Estimator
-from isorobust.geometry import neighbours
+from isorobust.geometry import Tensor, neighbours
 from isorobust.geometry.batches import pick, scatter, with_stand_ins
-
-Tensor = Any
 
 
 class InputFilter(keras.Layer):

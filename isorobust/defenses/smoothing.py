@@ -8,9 +8,9 @@ import numpy as np
 from scipy import stats
 from tqdm.auto import tqdm
 
-from isorobust import storage
-from isorobust.attacks import inputs, settings
-from isorobust.attacks.isometry import apply_matrices
+from isorobust import settings, storage
+from isorobust.attacks import inputs
+from isorobust.attacks.isometry import apply_matrices, check_normals
 from isorobust.estimators.estimator import as_estimator
 from isorobust.geometry.isometries import noisy_rotation, rotation_matrix
 from isorobust.geometry.sampling import AXES
@@ -48,7 +48,7 @@ class RotationSmoothing:
     estimator: Any
     sigma: float = settings.amount(0.2, zero_allowed=False)
     _: dataclasses.KW_ONLY
-    axis: str | None = None
+    axis: str | None = settings.choice(None, *AXES)
     samples: int = settings.count(1000, least=1)
     selection_samples: int = settings.count(64, least=1)
     alpha: float = settings.amount(0.001, zero_allowed=False, below=1)
@@ -59,8 +59,6 @@ class RotationSmoothing:
 
     def __post_init__(self) -> None:
         settings.check(self)
-        if self.axis not in (None, *AXES):
-            raise ValueError(f"axis must be None, 'x', 'y' or 'z', not {self.axis!r}.")
         self._victim = as_estimator(self.estimator)
 
     def predict(self, x: Any) -> np.ndarray:
@@ -104,8 +102,7 @@ class RotationSmoothing:
         settings.check(self)
         clouds = inputs.as_clouds(x)
         for cloud in tqdm(clouds, "Smoothing", unit="cloud", delay=2, disable=not self.verbose):
-            if self.normals and cloud.shape[1] < 6:
-                raise ValueError(f"normals=True needs 6 columns, but clouds have {cloud.shape[1]}.")
+            check_normals(cloud, self.normals)
             yield cloud, np.random.default_rng([self.seed, int(storage.fingerprint([cloud]), 16)])
 
     def _votes(self, cloud: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

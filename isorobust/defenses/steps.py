@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from isorobust.attacks.runner import any_rows
+from isorobust.data.dataset import at_rows
 from isorobust.distribution import Team
 from isorobust.estimators.faces import faces_input
 from isorobust.estimators.graphs import NOT_COMPILABLE
@@ -61,9 +62,7 @@ class Step:
         """The metrics of one batch that is not attacked."""
         self.model.reset_metrics()
         shards = self.team.shards(len(x))
-        return self(
-            [self.shard(x[rows], y[rows], faces and [faces[r] for r in rows], 0) for rows in shards]
-        )[0]
+        return self([self.shard(x[rows], y[rows], at_rows(faces, rows), 0) for rows in shards])[0]
 
     def shard(self, clouds: Any, targets: Any, faces: Any, count: int, *arguments: Any) -> Shard:
         """For clouds of which the first `count` are to be replaced. `faces` may be None."""

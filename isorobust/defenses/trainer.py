@@ -1,32 +1,26 @@
 """Adversarial training, with the attack inside the compiled train step."""
 
-import functools
 import math
-import numbers
 from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from isorobust import storage
 from isorobust.attacks import TSI, inputs
 from isorobust.attacks.base import Attack
-from isorobust.attacks.in_graph import InGraph
 from isorobust.attacks.isometry import IsometryAttack
 from isorobust.checkpoints import Checkpoint
+from isorobust.data.dataset import at_rows
 from isorobust.defenses.batches import Batches
+from isorobust.defenses.mixing import MixedStep
 from isorobust.defenses.pool import MatrixPool
 from isorobust.defenses.steps import Step
-from isorobust.devices import naming_batch_size
 from isorobust.distribution import Team
 from isorobust.estimators import Estimator
-from isorobust.geometry.linear import transform
 from isorobust.geometry.meshes import checked_faces_of_each
-
-# The cheap mode attacks one batch in this many.
-CHEAP_PERIOD = 12
+from isorobust.settings import POSITIVE_WHOLE, require
 
 
 class AdversarialTrainer:
@@ -78,7 +72,7 @@ class AdversarialTrainer:
         self.seed = seed
         self.pool = MatrixPool()
         self._team = Team.of(model)
-        self._drivers: tuple[Any, list[tuple[InGraph, Step]]] = (None, [])
+        self._prepared: Any = None
 
     def fit(
         self,
@@ -110,9 +104,7 @@ class AdversarialTrainer:
             checkpoints: A folder that holds the last finished epoch. The same call resumes from it.
             verbose: Whether to show progress.
         """
-        for name, value in ("batch_size", batch_size), ("nb_epochs", nb_epochs):
-            if not isinstance(value, numbers.Integral) or value < 1:
-                raise ValueError(f"{name} must be a whole number from 1, not {value!r}.")
+        require(POSITIVE_WHOLE, batch_size=batch_size, nb_epochs=nb_epochs)
         batches, held_out = Batches(x, y, faces, batch_size), None
         if isinstance(validation_data, tuple | list):
             parts = [*validation_data, None]
@@ -164,46 +156,6 @@ class AdversarialTrainer:
                 break
         return logs
 
-    def _step(self, x: Any, y: Any, faces: Any) -> tuple[dict[str, float], np.ndarray]:
-        """The running metrics, and which of the attacked clouds were fooled."""
-        iteration = int(self.model.optimizer.iterations.numpy())
-        rng = np.random.default_rng([self.seed, iteration, 1])
-        order, labels = rng.permutation(len(x)), inputs.as_labels(y, len(x), self._num_classes)
-        clouds, targets = np.asarray(inputs.as_clouds(x), np.float32), self._targets(y, labels)
-        faces = checked_faces_of_each(faces, x)
-        turn, wait = divmod(iteration, CHEAP_PERIOD if self.cheap else 1)
-        reuses = wait and len(self.pool.labels)
-        driver, step = self._drivers[1][turn % len(self.attacks)]
-
-        def shard(rows: np.ndarray) -> Any:
-            chosen = rows[: math.ceil(self.ratio * len(rows))]
-            if reuses:
-                arguments: Any = [self.pool.draw(labels[chosen], rng)]
-            else:
-                arguments = driver.start(clouds[chosen], labels[chosen], inputs.pick(faces, chosen))
-            return step.shard(
-                clouds[rows], targets[rows], inputs.pick(faces, rows), len(chosen), *arguments
-            )
-
-        shards = [shard(order[rows]) for rows in self._team.shards(len(x))]
-        with naming_batch_size(len(x)):
-            logs, learnt = (self._reuse if reuses else step)(shards)
-        if reuses:
-            return logs, np.zeros(0, bool)
-        state, histories = self._joined(learnt)
-        driver.observe(histories)
-        if self.cheap:
-            self.pool.add(state["label"], state["matrix"])
-        return logs, state["found"]
-
-    def _joined(self, learnt: list[Any]) -> Any:
-        """What all replicas' attacks found, so that every worker's posterior and pool agree."""
-        wanted = ("found", "label", "matrix")
-        parts = [({k: v for k, v in state.items() if k in wanted}, rest) for state, rest in learnt]
-        own = tf.nest.flatten(tf.nest.map_structure(lambda *each: np.concatenate(each), *parts))
-        joined = self._team.joined({str(index): values for index, values in enumerate(own)})
-        return tf.nest.pack_sequence_as(parts[0], list(joined.values()))
-
     def _checkpoint(self, folder: storage.PathLike, batches: Batches) -> Checkpoint:
         settings = {
             "data": batches.fingerprint(),
@@ -223,25 +175,15 @@ class AdversarialTrainer:
             folder, settings, self.model, self.augmentation, {"pool": self.pool} | beliefs
         )
 
-    def _targets(self, y: Any, labels: np.ndarray) -> np.ndarray:
-        """The labels as a stock cross-entropy takes them. Any other loss gets them as given."""
-        loss = self.model.loss
-        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
-        if "sparse" in name.lower():
-            return labels
-        if "categorical" in name.lower():
-            return keras.utils.to_categorical(labels, self._num_classes).astype(np.float32)
-        return np.asarray(y)
-
     def _validate(self, batches: Batches) -> dict[str, float]:
         sums: dict[str, float] = {}
         total = 0
         for x, y, faces in batches.epoch(np.random.default_rng(0)):
-            labels = inputs.as_labels(y, len(x), self._num_classes)
-            logs = self._test.on_batch(x, self._targets(y, labels), checked_faces_of_each(faces, x))
+            labels, targets = self._labelled(x, y)
+            logs = self._test.on_batch(x, targets, checked_faces_of_each(faces, x))
             stands = self._judge.predict(x, faces=faces) == labels
             for attack in self.attacks:
-                left = inputs.pick(faces, np.flatnonzero(stands))
+                left = at_rows(faces, np.flatnonzero(stands))
                 attempts = attack.generate(x[stands], labels[stands], left)
                 stands[stands] = self._judge.predict(attempts, faces=left) == labels[stands]
             for name, value in (logs | {"robust_accuracy": stands.mean()}).items():
@@ -250,8 +192,8 @@ class AdversarialTrainer:
         return {name: value / total for name, value in sums.items()}
 
     def _prepare(self, clouds: np.ndarray, faces: Any) -> None:
-        """Builds the steps, which last until the optimizer or an attack changes."""
-        if self._identity() == self._drivers[0]:
+        """Builds the step, which lasts until the optimizer or a setting changes."""
+        if self._identity() == self._prepared:
             return
         model, sample = self.model, np.asarray(clouds[:2], np.float32)
         self._judge = Estimator(model)
@@ -264,16 +206,29 @@ class AdversarialTrainer:
                 model.compile(keras.optimizers.Adam(), loss, metrics=["accuracy"])
             if not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
-        step = functools.partial(Step, model, self.augmentation)
+        plans = [attack.plan(sample, faces) for attack in self.attacks]
+        pool = self.pool if self.cheap else None
+        normals = any(getattr(attack, "normals", False) for attack in self.attacks)
+        self._mixed = MixedStep(
+            model, plans, self.ratio, self.augmentation, pool, normals, self.seed
+        )
         self._test = Step(model, compiled=False, training=False)
-        drivers = [InGraph(attack, sample, faces) for attack in self.attacks]
-        self._drivers = self._identity(), [(d, step(d, d.compiles)) for d in drivers]
-        self._reuse = step(self._apply, True)
+        self._prepared = self._identity()
 
     def _identity(self) -> Any:
         attacks = [(repr(attack), id(attack.estimator)) for attack in self.attacks]
-        return getattr(self.model, "optimizer", None), attacks
+        return getattr(self.model, "optimizer", None), attacks, self.ratio, self.cheap, self.seed
 
-    def _apply(self, clouds: tf.Tensor, faces: Any, matrices: tf.Tensor) -> tuple[tf.Tensor]:
-        normals = any(getattr(attack, "normals", False) for attack in self.attacks)
-        return (tf.cast(transform(tf.cast(clouds, tf.float64), matrices, normals), tf.float32),)
+    def _labelled(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Class indices, and the labels as a stock cross-entropy takes them, or else as given."""
+        labels, loss = inputs.as_labels(y, len(x), self._num_classes), self.model.loss
+        name = loss if isinstance(loss, str) else getattr(loss, "__name__", type(loss).__name__)
+        if "sparse" in name.lower():
+            return labels, labels
+        if "categorical" in name.lower():
+            return labels, keras.utils.to_categorical(labels, self._num_classes).astype(np.float32)
+        return labels, np.asarray(y)
+
+    def _step(self, x: Any, y: Any, faces: Any) -> tuple[dict[str, float], np.ndarray]:
+        clouds = np.asarray(inputs.as_clouds(x), np.float32)
+        return self._mixed(clouds, *self._labelled(x, y), checked_faces_of_each(faces, x))

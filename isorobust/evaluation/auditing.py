@@ -1,7 +1,6 @@
 """How little turning breaks a classifier, in one call."""
 
 import math
-import numbers
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -23,6 +22,7 @@ from isorobust.evaluation.matching import matched_data
 from isorobust.evaluation.report import OUTPUTS, Report
 from isorobust.geometry.angles import AngleRange
 from isorobust.models import load_pretrained
+from isorobust.settings import WHOLE, require
 
 # The paper's heat maps have 6 cells an axis. With too few draws, a cell shows only its prior.
 HEAT_MAP_CELLS = (2, 6)
@@ -86,9 +86,7 @@ def audit(
         seed: One seed gives one result.
         verbose: Whether to show progress.
     """
-    for name, count in ("stretch_clouds", stretch_clouds), ("certify_clouds", certify_clouds):
-        if not isinstance(count, numbers.Integral) or count < 0:
-            raise ValueError(f"{name} must be a whole number from 0, not {count!r}.")
+    require(WHOLE, stretch_clouds=stretch_clouds, certify_clouds=certify_clouds)
     victim = as_estimator(load_pretrained() if model is None else model)
     data = matched_data(victim, x, y, class_names, up_axis, normals, faces)
     common: dict[str, Any] = {
@@ -115,7 +113,7 @@ def audit(
         notes.append(f"The model gives no gradients, so {' and '.join(wanting)} did not run.")
         chosen = {name: attack for name, attack in chosen.items() if name not in wanting}
     for attack in chosen.values():  # So that a misfit is named before any long run.
-        attack._prepare(data.clouds, data.faces)
+        attack.plan(data.clouds, data.faces)
     if victim.behaviour.random:
         notes.append("The model's predictions are random, so each verdict is one fresh draw.")
 

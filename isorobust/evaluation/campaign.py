@@ -11,9 +11,9 @@ from tqdm.auto import tqdm
 
 from isorobust import storage
 from isorobust.attacks import TSI, Attack, Result, UniversalSpectralAttack
-from isorobust.attacks.inputs import pick
 from isorobust.attacks.isometry import IsometryAttack
 from isorobust.data import Dataset
+from isorobust.data.dataset import at_rows
 from isorobust.estimators import Estimator
 
 PART_VERSION = 1
@@ -61,7 +61,7 @@ class Campaign:
     def _predict(self) -> np.ndarray:
         def run(rows: np.ndarray, progress: tqdm) -> Outcomes:
             prediction = self.victim.predict(
-                pick(self.clouds, rows), self.batch_size, pick(self.faces, rows)
+                at_rows(self.clouds, rows), self.batch_size, at_rows(self.faces, rows)
             )
             progress.update(len(rows))
             return {"prediction": prediction}
@@ -74,7 +74,7 @@ class Campaign:
         labels, clean, is_isometry = self.labels, self.clean, isinstance(attack, IsometryAttack)
 
         def run(rows: np.ndarray, progress: tqdm) -> Outcomes:
-            shapes = pick(self.clouds, rows), labels[rows], pick(self.faces, rows)
+            shapes = at_rows(self.clouds, rows), labels[rows], at_rows(self.faces, rows)
             if not isinstance(attack, TSI):
                 result = attack.run(*shapes, progress=progress)
                 return outcomes_of(result) | ({} if is_isometry else joined(result.x_adv))
@@ -87,7 +87,7 @@ class Campaign:
                 "beta": (after.beta - before.beta)[None],
             }
 
-        outcomes = attack._blank_findings(len(labels))
+        outcomes = attack.untouched(len(labels))
         outcomes["queries"][:], outcomes["success"] = 0, np.zeros(len(labels), bool)
         outcomes["label"][:], outcomes["clean_prediction"][:] = labels, clean
         outcomes["prediction"][:] = clean

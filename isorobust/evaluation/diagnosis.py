@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from isorobust.attacks.inputs import pick
+from isorobust.data.dataset import at_rows
 from isorobust.evaluation.campaign import Campaign
 from isorobust.geometry.sampling import swap_axes, to_unit_sphere
 
@@ -28,7 +28,7 @@ def diagnose(campaign: Campaign, order: np.ndarray) -> tuple[bool, list[str]]:
     if np.mean(clean == labels) >= enough:
         return False, []
     rows = order[:TRIAL_CLOUDS]
-    clouds, faces = pick(campaign.clouds, rows), pick(campaign.faces, rows)
+    clouds, faces = at_rows(campaign.clouds, rows), at_rows(campaign.faces, rows)
     accuracy, name = max(
         (np.mean(victim.predict(list(map(fix, clouds)), faces=faces) == labels[rows]), name)
         for name, fix in REMEDIES.items()

@@ -14,7 +14,7 @@ from isorobust.attacks import (
     UniversalSpectralAttack,
 )
 from isorobust.attacks.displacement import SurfaceAttack
-from isorobust.attacks.inputs import pick
+from isorobust.data.dataset import at_rows
 from isorobust.estimators import Estimator
 from isorobust.evaluation import metrics
 from isorobust.evaluation.campaign import Campaign, Outcomes
@@ -45,7 +45,7 @@ def measure(campaign: Campaign, attack: SurfaceAttack, rows: np.ndarray) -> tupl
         rows = rows[labels == np.bincount(labels).argmax()][:UNIVERSAL_SHAPES]
     found = campaign.attack(name, attack, rows)
     attacked, fooled = found["attacked"], np.flatnonzero(found["success"])
-    pair = pick(campaign.moved.get(name), fooled) or [], pick(campaign.clouds, fooled)
+    pair = at_rows(campaign.moved.get(name), fooled) or [], at_rows(campaign.clouds, fooled)
 
     sizes: dict[str, Any] = dict.fromkeys(("l2", "linf", "curvature"), ())
     sizes |= {"distortion": found["distortion"][fooled]}
@@ -53,7 +53,9 @@ def measure(campaign: Campaign, attack: SurfaceAttack, rows: np.ndarray) -> tupl
     if name not in RESAMPLING and len(fooled):
         sizes |= {"l2": metrics.l2(*pair), "linf": metrics.linf(*pair)}
         with contextlib.suppress(ValueError):  # A cloud of few points has no curvature.
-            sizes["curvature"] = metrics.curvature_distortion(*pair, pick(campaign.faces, fooled))
+            sizes["curvature"] = metrics.curvature_distortion(
+                *pair, at_rows(campaign.faces, fooled)
+            )
     accuracy = float(np.mean(campaign.clean == campaign.labels))
     return found, {
         "measure": attack.measure,

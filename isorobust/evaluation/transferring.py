@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 
 from isorobust.attacks import CTRI
-from isorobust.attacks.inputs import pick
 from isorobust.attacks.isometry import IsometryAttack, apply_matrices
 from isorobust.data import Dataset
-from isorobust.data.dataset import same_size_groups
+from isorobust.data.dataset import at_rows, same_size_groups
 from isorobust.estimators import Estimator
 from isorobust.estimators.estimator import as_estimator
 from isorobust.evaluation.campaign import Outcomes, outcomes_of
@@ -102,7 +101,7 @@ def score(
             clouds = apply_matrices(clouds, matrices[rows[part]], attack.normals)
             turned = Dataset(clouds, up_axis=data.up_axis if is_oriented else None)
             seen = turned.matched(None, datasets[target].up_axis, attack.normals).clouds
-            prediction = victims[target].predict(seen, faces=pick(data.faces, rows[part]))
+            prediction = victims[target].predict(seen, faces=at_rows(data.faces, rows[part]))
             hits[part] = prediction != outcomes[target]["label"][rows[part]]
         return rate(hits)
 

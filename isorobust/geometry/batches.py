@@ -6,8 +6,7 @@ from typing import Any
 from keras import ops, tree
 
 from isorobust.devices import on_accelerator
-
-Tensor = Any
+from isorobust.geometry import Tensor
 
 
 def by_row(function: Callable[..., Any], *batches: Tensor) -> Any:

@@ -1,13 +1,10 @@
 """Distances between clouds `(B, N, 3)`, one for each pair, differentiable on any back end."""
 
-from typing import Any
-
 from keras import ops
 
+from isorobust.geometry import Tensor
 from isorobust.geometry.batches import pick
 from isorobust.geometry.neighbours import closest
-
-Tensor = Any
 
 
 def squared_gaps(sources: Tensor, targets: Tensor) -> Tensor:

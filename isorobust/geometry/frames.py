@@ -1,16 +1,14 @@
 """Frames that turn with a cloud: its principal axes in every order and direction, with scores."""
 
 import itertools
-from typing import Any
 
 import numpy as np
 from keras import ops
 
+from isorobust.geometry import Tensor
 from isorobust.geometry.batches import pick
+from isorobust.geometry.gaussians import gaussian_sums
 from isorobust.geometry.isometries import turn
-from isorobust.geometry.neighbours import gaussian_sums
-
-Tensor = Any
 
 # The 48 ways to order three axes and choose their directions.
 RELABELLINGS = np.array(

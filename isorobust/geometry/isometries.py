@@ -1,10 +1,8 @@
 """Rotation and reflection matrices from their angles, differentiable on any Keras back end."""
 
-from typing import Any
-
 from keras import ops
 
-Tensor = Any
+from isorobust.geometry import Tensor
 
 
 def rotation_matrix(angles: Tensor) -> Tensor:

@@ -1,10 +1,8 @@
 """Linear maps of clouds, and how far they are from isometries."""
 
-from typing import Any
-
 from keras import ops
 
-Tensor = Any
+from isorobust.geometry import Tensor
 
 
 def transform(clouds: Tensor, matrices: Tensor, normals: bool = False) -> Tensor:

@@ -7,11 +7,10 @@ import numpy as np
 from keras import layers, ops
 from scipy.spatial import KDTree
 
+from isorobust.geometry import Tensor
 from isorobust.geometry.alignment import aligned
 from isorobust.geometry.distances import root, squared_gaps
 from isorobust.models.layers import PointwiseBlock
-
-Tensor = Any
 
 MAP_WIDTHS = (80, 160, 320, 640, 320, 160, 80)
 STYLE_STEPS = 10

@@ -7,10 +7,9 @@ from typing import Any
 import keras
 from keras import layers, ops
 
+from isorobust.geometry import Tensor
 from isorobust.geometry.batches import pick, scatter
 from isorobust.models.classifier import CloudClassifier
-
-Tensor = Any
 
 
 @keras.saving.register_keras_serializable("isorobust")

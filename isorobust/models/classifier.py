@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import keras
 
-Tensor = Any
+from isorobust.geometry import Tensor
 
 
 class CloudClassifier(keras.Model):

@@ -1,19 +1,15 @@
 """Dynamic Graph CNN (Wang, Sun, Liu, Sarma, Bronstein and Solomon, ACM TOG 2019)."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
 
-from isorobust.geometry import neighbours
+from isorobust.geometry import Tensor, neighbours, ordering
 from isorobust.geometry.batches import pick, scatter
 from isorobust.models.classifier import LocalClassifier
 from isorobust.models.grouping import LEAST_NEIGHBOURS, Pick, Shape, scaled
 from isorobust.models.layers import NormalisedLinear, dense_blocks, dense_head, mean_outer
 from isorobust.models.pooling import max_of_neighbours
-
-Tensor = Any
 
 NEIGHBOURS = 20
 LEAK = 0.2
@@ -45,7 +41,7 @@ class CanonicalOrder(keras.Layer):
     """An order `(B, N)` in which ties between neighbours do not depend on the caller's listing."""
 
     def call(self, clouds: Tensor) -> Tensor:
-        return neighbours.canonical_order(clouds)
+        return ordering.canonical_order(clouds)
 
     def compute_output_spec(self, clouds: Tensor) -> Tensor:
         return keras.KerasTensor(clouds.shape[:2], "int32")

@@ -10,10 +10,9 @@ from typing import Any
 import keras
 from keras import ops
 
-from isorobust.geometry import neighbours
+from isorobust.geometry import Tensor, neighbours, ordering
 from isorobust.geometry.batches import pick
 
-Tensor = Any
 Shape = tuple[int | None, ...]
 
 FULL_SIZE = 1024
@@ -44,7 +43,7 @@ class FindBalls(keras.Layer):
         self.levels = levels
 
     def call(self, clouds: Tensor) -> list[Tensor]:
-        order = neighbours.farthest_order(clouds, scaled(self.levels[0][0], clouds))
+        order = ordering.farthest_order(clouds, scaled(self.levels[0][0], clouds))
         points, found = pick(clouds, order), [order]
         for centre_count, scales in self.levels:
             centres = points[:, : scaled(centre_count, clouds)]

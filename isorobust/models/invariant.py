@@ -5,11 +5,10 @@ from typing import Any, Self
 import keras
 from keras import ops
 
+from isorobust.geometry import Tensor
 from isorobust.geometry.batches import pick
 from isorobust.geometry.frames import scored_frames
 from isorobust.geometry.isometries import turn
-
-Tensor = Any
 
 # Two axes can lack any skew, which ties four frames.
 LEAST_FRAMES = 4

@@ -5,9 +5,8 @@ from typing import Any
 import keras
 from keras import ops
 
+from isorobust.geometry import Tensor
 from isorobust.models.pooling import max_of_linear
-
-Tensor = Any
 
 
 class NormalisedLinear(keras.Layer):

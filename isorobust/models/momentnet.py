@@ -6,12 +6,11 @@ from typing import Any
 import keras
 from keras import ops
 
-from isorobust.geometry.neighbours import gaussian_sums
+from isorobust.geometry import Tensor
+from isorobust.geometry.gaussians import gaussian_sums
 from isorobust.models.classifier import CloudClassifier
 from isorobust.models.grouping import Shape, scaled
 from isorobust.models.layers import PointwiseBlock, dense_head
-
-Tensor = Any
 
 WIDTHS = (0.07, 0.18)
 PAIRS = list(itertools.combinations_with_replacement(range(3), 2))

@@ -1,15 +1,12 @@
 """PointNet (Qi, Su, Mo and Guibas, CVPR 2017)."""
 
-from typing import Any
-
 import keras
 import numpy as np
 from keras import ops
 
+from isorobust.geometry import Tensor
 from isorobust.models.classifier import CloudClassifier
 from isorobust.models.layers import OrthogonalityPenalty, PointwiseBlock, dense_head
-
-Tensor = Any
 
 
 @keras.saving.register_keras_serializable("isorobust")

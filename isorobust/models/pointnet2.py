@@ -5,11 +5,10 @@ from typing import Any
 import keras
 from keras import ops
 
+from isorobust.geometry import Tensor
 from isorobust.models.classifier import LocalClassifier
 from isorobust.models.grouping import Centres, FindBalls, GroupedDense, Pick
 from isorobust.models.layers import dense_blocks, dense_head, normalised
-
-Tensor = Any
 
 # For each level its centres, and for each scale its radius, neighbours and widths.
 SINGLE_SCALE = (

@@ -1,13 +1,11 @@
 """Maxima over points and over neighbours, which is where a point network spends its time."""
 
 import functools
-from typing import Any
 
 from keras import ops
 
+from isorobust.geometry import Tensor
 from isorobust.geometry.batches import by_row, pick, scatter
-
-Tensor = Any
 
 # An argmax is several times slower than a max, so it only picks a block and a point within it.
 BLOCK = 32

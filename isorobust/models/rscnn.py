@@ -1,16 +1,13 @@
 """Relation-Shape CNN (Liu, Fan, Xiang and Pan, CVPR 2019), at a single scale."""
 
-from typing import Any
-
 import keras
 from keras import ops
 
+from isorobust.geometry import Tensor
 from isorobust.geometry.batches import pick
 from isorobust.models.classifier import LocalClassifier
 from isorobust.models.grouping import Centres, FindBalls, Pick, Shape
 from isorobust.models.layers import PointwiseBlock, dense_blocks, dense_head, normalised
-
-Tensor = Any
 
 LEVELS = ((512, [(0.23, 48)]), (128, [(0.32, 64)]))
 

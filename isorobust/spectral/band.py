@@ -11,11 +11,11 @@ from isorobust.spectral.spectra import laplacian_of, solve
 
 # The weight of the coefficients' squares beside the mean squared error of log λ: at first, and
 # once the shape is about right. The first decides which of many deformations is taken.
-FIRST_RIDGE, LAST_RIDGE = 1e-3, 1e-5
-# Of the later steps.
-DAMPING = 1e-4
+FIRST_RIDGE, LAST_RIDGE = 1e-3, 3e-6
+# Of the later steps towards a change, and of those that lower a margin.
+DAMPING, LOWERING_DAMPING = 3e-5, 1e-4
 # The longest step, as a root mean square over the square root of the area.
-TRUST = 0.01
+TRUST = 0.02
 FORMING_STEPS, FITTING_STEPS, TOLERANCE = 5, 15, 0.005
 
 
@@ -25,7 +25,7 @@ class BandShape:
     Attributes:
         vertices: `(N, 3)`, as they are now.
         clean_values: `(k,)`, the eigenvalues at α = 0.
-        change: `(k,)`, log(λ / `clean_values`), from a rough solve.
+        change: `(k,)`, log(λ / `clean_values`), from the last `solve`, which is rough.
     """
 
     def __init__(self, vertices: np.ndarray, faces: Any, k: int, bandwidth: int) -> None:
@@ -49,37 +49,44 @@ class BandShape:
         return (self._basis.T @ gradient).ravel()
 
     def response(self, slope: np.ndarray, change: np.ndarray) -> np.ndarray:
-        """Carries a gradient on from α to the `change` that `step` aims at."""
+        """Carries a gradient on from α to the `change` that `approach` aims at."""
         along = self._jacobian @ np.linalg.solve(self._matrix(FIRST_RIDGE), slope)
         return along[np.argsort(np.argsort(self.clean_values * np.exp(change)))] / len(along)
 
-    def step(
-        self, change: np.ndarray, forming: bool, slope: Any = None, excess: float = 0.0
-    ) -> None:
-        """A Gauss-Newton step, which also lowers `slope`·α by at least `excess`, if given."""
+    def approach(self, change: np.ndarray, forming: bool) -> np.ndarray:
+        """Takes a Gauss-Newton step towards `change`, and returns the move of α."""
         misses, ridge = self.goal(change) - self.change, FIRST_RIDGE if forming else LAST_RIDGE
         matrix = self._matrix(FIRST_RIDGE if forming else DAMPING)
         move = np.linalg.solve(matrix, misses @ self._jacobian / len(misses) - ridge * self._alpha)
-        move = self._trusted(move)
-        if slope is not None and slope.any():
-            cheapest = np.linalg.solve(matrix, slope)
-            move -= self._trusted(cheapest * max(excess + slope @ move, 0) / (slope @ cheapest))
-        self._alpha = self._alpha + move
-        self.vertices = self.clean + self._basis @ self._alpha.reshape(-1, 3)
+        return self._move(move)
+
+    def lower(self, slope: np.ndarray, excess: float) -> None:
+        """Lowers `slope`·α by `excess`, in the way that changes the spectrum least."""
+        if excess > 0 and slope.any():
+            cheapest = np.linalg.solve(self._matrix(LOWERING_DAMPING), slope)
+            self._move(-cheapest * excess / (slope @ cheapest))
+
+    def solve(self) -> None:
+        """Brings `change` and its derivative up to date with the moves so far."""
         operator = laplacian_of(self.vertices, self.faces)
-        self._linearise(operator, *lowest_modes(operator, len(misses), ROUGH_TOLERANCE))
+        self._linearise(operator, *lowest_modes(operator, len(self.change), ROUGH_TOLERANCE))
 
     def deformed(self, change: np.ndarray) -> np.ndarray:
         """The vertices after a whole search for this change."""
         for step in range(FORMING_STEPS + FITTING_STEPS):
-            self.step(change, forming=step < FORMING_STEPS)
+            self.approach(change, forming=step < FORMING_STEPS)
+            self.solve()
             if step >= FORMING_STEPS and np.abs(self.goal(change) - self.change).max() < TOLERANCE:
                 break
         return self.vertices
 
-    def _trusted(self, move: np.ndarray) -> np.ndarray:
+    def _move(self, move: np.ndarray) -> np.ndarray:
+        """As much of `move` as the linear model can be trusted for."""
         size = np.linalg.norm(self._reach[:, None] * move.reshape(-1, 3))
-        return move / max(1.0, float(size) / TRUST)
+        move = move / max(1.0, float(size) / TRUST)
+        self._alpha = self._alpha + move
+        self.vertices = self.clean + self._basis @ self._alpha.reshape(-1, 3)
+        return move
 
     def _matrix(self, ridge: float) -> np.ndarray:
         jacobian = self._jacobian

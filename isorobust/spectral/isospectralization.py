@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from isorobust import settings
 from isorobust.spectral.conjugate_gradient import ConjugateGradient
 from isorobust.spectral.laplacian import Laplacian
 from isorobust.spectral.levenberg_marquardt import LevenbergMarquardt
 from isorobust.spectral.parallel import on_all_cores
-from isorobust.spectral.problem import Estimate, Problem
+from isorobust.spectral.problem import Problem
 from isorobust.spectral.regularisers import Planar, Spatial
-from isorobust.spectral.spectra import check_number, checked_spectrum, eigenvalues, laplacian_of
+from isorobust.spectral.spectra import checked_spectrum, eigenvalues, laplacian_of
 from isorobust.spectral.surface import checked_vertices
 
 PLANAR_RESTARTS, SPATIAL_RESTARTS = 23, 2
@@ -27,6 +28,8 @@ AIM = 0.9
 CLOUD_ROUNDS = 8
 # On smaller shapes, threads spend more time waiting for the interpreter than they save.
 THREADED_NODES = 900
+
+Solver = LevenbergMarquardt | ConjugateGradient
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -95,11 +98,11 @@ def isospectralize(
     True
     """
     target, given = checked_spectrum(target), checked_vertices(vertices)
-    settings = _Settings(tolerance, bandwidth, smoothness, volume, solver, loss, max_iter, seed)
+    options = _Options(tolerance, bandwidth, smoothness, volume, solver, loss, max_iter, seed)
     is_planar = faces is not None and not np.ptp(given, axis=0).all()
     if restarts is None:
         restarts = PLANAR_RESTARTS if is_planar else SPATIAL_RESTARTS
-    check_number("restarts", restarts, whole=True)
+    settings.require(settings.WHOLE, restarts=restarts)
     growth = np.exp(np.log(eigenvalues(given, faces, len(target)) / target).mean())
     if not rescale or (not is_planar and 1 / OTHER_SIZE < growth < OTHER_SIZE):
         growth = 1.0
@@ -107,7 +110,12 @@ def isospectralize(
     shape, history = given[:, : np.shape(vertices)[1]], tuple[float, ...]()
     for attempt in range(1 if faces is not None or loss else CLOUD_ROUNDS):
         frame = _Frame(shape, faces, 1.0 if attempt else growth)
-        found = _search(frame, target, settings, is_planar, None if attempt else restarts)
+        if attempt:  # The shape has formed, and only its eigenvalues are still off.
+            unbiased = dataclasses.replace(options, smoothness=0, volume=0)
+            search = _searches(frame, target, unbiased, is_planar, restarts=0)[0]
+        else:
+            search = _best_formed(_searches(frame, target, options, is_planar, restarts), options)
+        found = on_all_cores(search.finish, [AIM * tolerance], [max_iter])[0]
         shape, history = frame.placed(found.operator.points), history + found.history
         values = eigenvalues(shape, faces, len(target))
         if (error := float(np.abs(values / target - 1).max())) <= tolerance:
@@ -116,23 +124,18 @@ def isospectralize(
 
 
 @dataclasses.dataclass(frozen=True)
-class _Settings:
-    tolerance: float
-    bandwidth: int | None
-    smoothness: float
-    volume: float
-    solver: str | None
-    loss: Callable[[Any, Any], Any] | None
-    max_iter: int
-    seed: int
+class _Options:
+    tolerance: float = settings.amount(0, zero_allowed=True)
+    bandwidth: int | None = settings.optional(settings.POSITIVE_WHOLE)
+    smoothness: float = settings.amount(0, zero_allowed=True)
+    volume: float = settings.amount(0, zero_allowed=True)
+    solver: str | None = settings.choice(None, "lm", "cg")
+    loss: Callable[[Any, Any], Any] | None = None
+    max_iter: int = settings.count(0, least=0)
+    seed: int = settings.count(0, least=0)
 
     def __post_init__(self) -> None:
-        for name in "tolerance", "smoothness", "volume", "max_iter", "seed":
-            check_number(name, getattr(self, name), whole=name in ("max_iter", "seed"))
-        if self.bandwidth is not None:
-            check_number("bandwidth", self.bandwidth, whole=True, least=1)
-        if self.solver not in (None, "lm", "cg"):
-            raise ValueError(f"solver must be 'lm' or 'cg', not {self.solver!r}.")
+        settings.check(self)
         if self.loss and self.solver == "lm":
             raise ValueError("A loss of your own needs solver='cg'.")
 
@@ -172,35 +175,31 @@ class _Frame:
         return float(value), to_values / self.unit**2, to_points * self.unit
 
 
-def _search(
-    frame: _Frame, target: np.ndarray, settings: _Settings, is_planar: bool, restarts: int | None
-) -> Estimate:
-    """With None for `restarts`, the shape has formed already."""
-    start, weight, volume = frame.start, settings.smoothness, settings.volume
-    if restarts is None:
-        weight = volume = 0
+def _searches(
+    frame: _Frame, target: np.ndarray, options: _Options, is_planar: bool, restarts: int
+) -> list[Solver]:
+    """One from the given start, and one from each bent copy of it."""
+    start, weight, volume = frame.start, options.smoothness, options.volume
     penalty = Planar(start, weight) if is_planar else Spatial(start, weight, volume)
-    problem = Problem(start, target * frame.unit**2, penalty, frame.axes, settings.bandwidth)
+    problem = Problem(start, target * frame.unit**2, penalty, frame.axes, options.bandwidth)
 
-    def solver(number: int) -> LevenbergMarquardt | ConjugateGradient:
-        generator = np.random.default_rng([settings.seed, number])
+    def solver(number: int) -> Solver:
+        generator = np.random.default_rng([options.seed, number])
         points = problem.shaken(generator) if number else start.points
-        if settings.loss is not None:
-            loss = functools.partial(frame.loss_on_nodes, settings.loss)
+        if options.loss is not None:
+            loss = functools.partial(frame.loss_on_nodes, options.loss)
             return ConjugateGradient(problem, points, loss)
-        return (ConjugateGradient if settings.solver == "cg" else LevenbergMarquardt)(
+        return (ConjugateGradient if options.solver == "cg" else LevenbergMarquardt)(
             problem, points
         )
 
-    is_large = start.surface.size >= THREADED_NODES
-    searches = on_all_cores(solver, range(1 + (restarts or 0)), worth_it=is_large)
-    if restarts is not None and (
-        settings.loss or searches[0].estimate.history[0] > settings.tolerance
-    ):
-        for _ in range(ROUNDS):
-            ranking = np.argsort(
-                on_all_cores(lambda each: each.form(), searches, worth_it=is_large)
-            )
-            searches = [searches[place] for place in ranking[: -(-len(searches) // 3)]]
-    best = searches[0]
-    return on_all_cores(best.finish, [AIM * settings.tolerance], [settings.max_iter])[0]
+    return on_all_cores(solver, range(1 + restarts), worth_it=start.surface.size >= THREADED_NODES)
+
+
+def _best_formed(searches: list[Solver], options: _Options) -> Solver:
+    given = searches[0].estimate
+    is_large = given.operator.surface.size >= THREADED_NODES
+    for _ in range(ROUNDS if options.loss or given.history[0] > options.tolerance else 0):
+        ranking = np.argsort(on_all_cores(lambda each: each.form(), searches, worth_it=is_large))
+        searches = [searches[place] for place in ranking[: -(-len(searches) // 3)]]
+    return searches[0]

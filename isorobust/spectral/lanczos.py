@@ -41,7 +41,7 @@ def lowest_modes(
     block = BLOCK
     while True:
         inverses, rows = _largest(inverse, size, count, block, tolerance)
-        apart = np.flatnonzero(np.diff(np.log(inverses)) < -10 * tolerance)
+        apart = np.flatnonzero(np.diff(np.log(inverses)) < -10 * TOLERANCE)
         # Further copies of the last value would change nothing.
         if np.diff(apart, prepend=-1).max(initial=0) < block:
             break

@@ -1,7 +1,6 @@
 """Spectra of meshes and clouds as users have them, one at a time or many at once."""
 
 import dataclasses
-import numbers
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from isorobust import settings
 from isorobust.geometry.meshes import faces_of_each
 from isorobust.spectral.lanczos import lowest_modes
 from isorobust.spectral.laplacian import Laplacian
@@ -136,15 +136,8 @@ def _holds_tensors(vertices: Any) -> bool:
     return sys.modules["tensorflow"].is_tensor(first) or hasattr(first, "__tf_tensor__")
 
 
-def check_number(name: str, value: Any, whole: bool, least: int = 0) -> None:
-    kind = numbers.Integral if whole else numbers.Real
-    if not (isinstance(value, kind) and least <= float(value) < np.inf):
-        wanted = "a whole number" if whole else "a number"
-        raise ValueError(f"{name} must be {wanted} from {least}, not {value!r}.")
-
-
 def _check_count(k: int, size: int) -> None:
-    check_number("The number of eigenvalues", k, whole=True, least=1)
+    settings.require(settings.POSITIVE_WHOLE, k=k)
     if k <= size and size * k > MAX_ENTRIES:
         raise ValueError(
             f"{k:,} eigenvalues of {size:,} vertices are past the limit of {MAX_ENTRIES:,} for "

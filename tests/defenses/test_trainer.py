@@ -47,7 +47,7 @@ def test_it_hardens_the_model_with_one_trace(cheap):
     model.train_step = lambda data: traces.append(1) or train_step(data)
     history = trainer.fit(x, y, 16, 40, verbose=False).history
     assert len(traces) == 1 + cheap
-    assert all(step.compiled for _, step in trainer._drivers[1])
+    assert all(step.compiled for _, step in trainer._mixed.turns)
     assert history["robust_accuracy"][0] < 0.7
     assert robust_accuracy(model, *test) >= 0.9
 
@@ -68,7 +68,7 @@ def test_a_step_is_keras_own_on_the_attack_s_result():
     [(CTRI, {"max_samples": 2, "max_iter": 60, "step_size": 0.02}), (MinimalStretch, {})],
 )
 def test_the_in_graph_driver_compiles_and_fools(kind, settings, estimator, model, x, y):
-    driver = InGraph(kind(estimator, max_angle=0.05, **settings), x, None)
+    driver = InGraph(kind(estimator, max_angle=0.05, **settings).plan(x, None))
     graph = tf.function(driver, jit_compile=True, autograph=False)
     x_adv, state, _ = graph(tf.constant(x), [], *driver.start(x, y, None))
     assert state["found"].numpy().all()

@@ -6,7 +6,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
-from isorobust.geometry import neighbours
+from isorobust.geometry import neighbours, ordering
 
 
 def cloud(points, width=3, seed=0):
@@ -32,18 +32,18 @@ def test_a_ball_holds_its_first_points_and_then_repeats(points, count, radius):
 
 def test_farthest_order_is_greedy_and_lists_every_point():
     x = cloud(60)
-    order = np.asarray(neighbours.farthest_order(x, 20))[1]
+    order = np.asarray(ordering.farthest_order(x, 20))[1]
     assert sorted(order) == list(range(60))
     assert order[0] == np.linalg.norm(x[1] - x[1].mean(axis=0), axis=1).argmax()
     for count in range(1, 20):
         gaps = cdist(x[1], x[1, order[:count]], "sqeuclidean").min(axis=1)
-        assert gaps[order[count]] * (1 + neighbours.OUTWARD_BIAS) >= gaps.max()
+        assert gaps[order[count]] * (1 + ordering.OUTWARD_BIAS) >= gaps.max()
 
 
 def test_ties_on_a_lattice_survive_turning_and_listing():
     x = np.unique(np.round(4 * cloud(80)[0]), axis=0)[None] / 4
-    order = np.asarray(neighbours.farthest_order(x, 30))[0]
+    order = np.asarray(ordering.farthest_order(x, 30))[0]
     turned = (x @ Rotation.random(rng=0).as_matrix()).astype("float32")
-    np.testing.assert_array_equal(neighbours.farthest_order(turned, 30)[0], order)
-    listed = np.asarray(neighbours.farthest_order(x[:, ::-1], 30))[0]
+    np.testing.assert_array_equal(ordering.farthest_order(turned, 30)[0], order)
+    listed = np.asarray(ordering.farthest_order(x[:, ::-1], 30))[0]
     np.testing.assert_array_equal(x[0, ::-1][listed], x[0, order])

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from keras import layers
 from scipy.spatial.transform import Rotation
 
-from isorobust.geometry.neighbours import gaussian_sums
+from isorobust.geometry.gaussians import gaussian_sums
 from isorobust.models import RotationInvariant, load_pretrained
 from tests import victims
 

@@ -104,7 +104,7 @@ def test_a_loss_of_ones_own():
         ({"target": [0, 2, 2]}, "zero mode"),
         ({"target": [[2, 2]]}, r"\(k,\)"),
         ({"target": [2, np.nan]}, "NaN"),
-        ({"solver": "adam"}, "'lm' or 'cg'"),
+        ({"solver": "adam"}, "'lm', 'cg'"),
         ({"solver": "lm", "loss": print}, "needs solver='cg'"),
         ({"loss": lambda values, vertices: values}, "one finite"),
         ({"restarts": -1}, "restarts must"),

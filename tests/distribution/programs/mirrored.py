@@ -35,14 +35,13 @@ for cls in SETTINGS:
     found = maker(cls)(mirrored, max_angle=0.6).run(x)
     np.testing.assert_allclose(found.x_adv, expected.x_adv, atol=1e-4, err_msg=cls.__name__)
     np.testing.assert_array_equal(found.queries, expected.queries)
-assert mirrored._passes["margin", False].compiled
-assert mirrored._passes["margin", False]._spread._traces
+assert mirrored.passes._graphs["margin", False].compiled
+assert mirrored.passes._graphs["margin", False]._spread._traces
 
 with devices.as_on_accelerator():
     attack = maker(attacks.CarliniWagner)(mirrored)
     assert attack.run(x).success.all()
-    assert isinstance(attack._runners[1][0]._graphs["fused"], Spread)
-    assert attack._runners[1][0]._fuse
+    assert attack.plan(x, None).runners[0]._fused._devices == 2
 
 with strategy.scope():
     report = audit(mirrored, x, attacks=["TSI"], verbose=False)

@@ -45,12 +45,22 @@ def choice(default: Any, *others: Any) -> Any:
     return setting(default, options.__contains__, "one of " + ", ".join(map(repr, options)))
 
 
+# For `require`.
+WHOLE, POSITIVE_WHOLE = count(0, least=0), count(1, least=1)
+
+
 def check(instance: Any) -> None:
     """Raises `ValueError` for the first field of a dataclass whose value is not accepted."""
     for field in dataclasses.fields(instance):
-        value = getattr(instance, field.name)
-        if field.metadata and not field.metadata["accepts"](value):
-            raise ValueError(f"{field.name} must be {field.metadata['meaning']}, not {value!r}.")
+        if field.metadata:
+            require(field, **{field.name: getattr(instance, field.name)})
+
+
+def require(field: Any, **values: Any) -> None:
+    """Holds arguments to a field's check."""
+    for name, value in values.items():
+        if not field.metadata["accepts"](value):
+            raise ValueError(f"{name} must be {field.metadata['meaning']}, not {value!r}.")
 
 
 class FieldNames:

@@ -1,0 +1,86 @@
+"""One step of adversarial training: which clouds are replaced, by what, and what that teaches."""
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from isorobust.attacks.in_graph import InGraph
+from isorobust.attacks.runner import Plan
+from isorobust.data.dataset import at_rows
+from isorobust.defenses.pool import MatrixPool
+from isorobust.defenses.steps import Step
+from isorobust.devices import naming_batch_size
+from isorobust.distribution import Team
+from isorobust.estimators.estimator import Faces
+from isorobust.geometry.linear import transform
+
+# The cheap mode attacks one batch in this many.
+CHEAP_PERIOD = 12
+
+
+class MixedStep:
+    """The attacks take turns. With a `pool`, most batches get its matrices instead."""
+
+    def __init__(
+        self,
+        model: keras.Model,
+        plans: Sequence[Plan],
+        ratio: float,
+        augmentation: Sequence[keras.Layer],
+        pool: MatrixPool | None,
+        normals: bool,
+        seed: int,
+    ) -> None:
+        self.model, self.team = model, Team.of(model)
+        self.ratio, self.pool, self.seed = ratio, pool, seed
+        step = functools.partial(Step, model, augmentation)
+        self.turns = [(driver, step(driver, driver.compiles)) for driver in map(InGraph, plans)]
+        self._reuse = step(functools.partial(_apply, normals), True)
+
+    def __call__(
+        self, clouds: np.ndarray, labels: np.ndarray, targets: np.ndarray, faces: Faces
+    ) -> tuple[dict[str, float], np.ndarray]:
+        """The running metrics, and which of the attacked clouds were fooled."""
+        iteration = int(self.model.optimizer.iterations.numpy())
+        rng = np.random.default_rng([self.seed, iteration, 1])
+        order = rng.permutation(len(clouds))
+        turn, wait = divmod(iteration, CHEAP_PERIOD if self.pool else 1)
+        reused = self.pool if self.pool and wait and len(self.pool.labels) else None
+        driver, step = self.turns[turn % len(self.turns)]
+
+        def shard(rows: np.ndarray) -> Any:
+            chosen = rows[: math.ceil(self.ratio * len(rows))]
+            if reused:
+                arguments: Any = [reused.draw(labels[chosen], rng)]
+            else:
+                arguments = driver.start(clouds[chosen], labels[chosen], at_rows(faces, chosen))
+            batch = clouds[rows], targets[rows], at_rows(faces, rows)
+            return step.shard(*batch, len(chosen), *arguments)
+
+        shards = [shard(order[rows]) for rows in self.team.shards(len(clouds))]
+        with naming_batch_size(len(clouds)):
+            logs, learnt = (self._reuse if reused else step)(shards)
+        if reused:
+            return logs, np.zeros(0, bool)
+        state, histories = self._joined(learnt)
+        driver.observe(histories)
+        if self.pool:
+            self.pool.add(state["label"], state["matrix"])
+        return logs, state["found"]
+
+    def _joined(self, learnt: list[Any]) -> Any:
+        """What all replicas' attacks found, so that every worker's posterior and pool agree."""
+        wanted = ("found", "label", "matrix")
+        parts = [({k: v for k, v in state.items() if k in wanted}, rest) for state, rest in learnt]
+        own = tf.nest.flatten(tf.nest.map_structure(lambda *each: np.concatenate(each), *parts))
+        joined = self.team.joined({str(index): values for index, values in enumerate(own)})
+        return tf.nest.pack_sequence_as(parts[0], list(joined.values()))
+
+
+def _apply(normals: bool, clouds: tf.Tensor, faces: Any, matrices: tf.Tensor) -> tuple[tf.Tensor]:
+    return (tf.cast(transform(tf.cast(clouds, tf.float64), matrices, normals), tf.float32),)
