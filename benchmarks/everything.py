@@ -117,8 +117,9 @@ def api_others() -> None:
         (np.int32(y[:16]), np.zeros(16, bool)),
     )
     ours = best_time(trainer.train_on_batch, x, y)
+    (victim := Estimator(model)).prepare(x)
     floor = best_time(model.train_on_batch, x, y) + 8 * best_time(
-        Estimator(model).feedback, x[:16], *task, True
+        victim.feedback, x[:16], *task, True
     )
     print(f"\nA step of adversarial training, over Keras' and its passes: {beside(ours, floor)}")
 

@@ -12,7 +12,7 @@ from isorobust.attacks.spaces import Space
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry import meshes
 from isorobust.geometry.batches import pick
-from isorobust.geometry.distances import root, squared_gaps
+from isorobust.geometry.distances import root
 
 MEASURES = {
     "l2": "L2 norm",
@@ -52,14 +52,16 @@ class Penalty:
         with tf.GradientTape() as tape:
             tape.watch(trial)
             moved = space.attempt(state, clean, trial)
-            square, soft = self._squares(state, clean, moved)
+            square, soft = self._squares(state, clean, moved, space)
             rough = self.smoothness and self.smoothness * self._roughness(state, moved - clean)
             descended = soft + rough
         gradient = tf.convert_to_tensor(tape.gradient(descended, trial))
         distance = space.norm(state, trial) if self.distance == "l2" else tf.sqrt(square)
         return distance, square + rough, gradient
 
-    def _squares(self, state: State, clean: tf.Tensor, moved: tf.Tensor) -> tuple[tf.Tensor, ...]:
+    def _squares(
+        self, state: State, clean: tf.Tensor, moved: tf.Tensor, space: Space
+    ) -> tuple[tf.Tensor, ...]:
         if self.distance == "l2":
             return (dot(state["trial"], state["trial"]),) * 2
         if self.distance == "local_euclidean":
@@ -68,7 +70,7 @@ class Penalty:
                 for x in (clean, moved)
             )
             return (dot(after - before, after - before),) * 2
-        gaps = squared_gaps(moved, clean), squared_gaps(clean, moved)
+        gaps = space.gaps(moved, clean)
         if self.distance == "chamfer":
             return (sum(tf.reduce_mean(way, axis=1) for way in gaps),) * 2
         both = tf.concat(gaps, axis=1)

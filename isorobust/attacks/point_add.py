@@ -19,6 +19,7 @@ from isorobust.attacks.spaces import Space
 from isorobust.estimators import Feedback
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry.batches import pick
+from isorobust.geometry.distances import squared_gaps
 
 USUAL_POINTS = 512
 # New points start this share farther from the centroid than their origin, so that they are seen.
@@ -104,6 +105,10 @@ class _Appended(Space):
     def attempt(self, state: State, clouds: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
         copies = pick(clouds, state["origin"][..., 0])
         return tf.concat([clouds, super().attempt(state, copies, coefficients)], axis=1)
+
+    def gaps(self, moved: tf.Tensor, clean: tf.Tensor) -> list[tf.Tensor]:
+        size = tf.shape(clean)[1]  # The clean points are in both.
+        return [tf.pad(squared_gaps(moved[:, size:], clean), ((0, 0), (size, 0)))]
 
 
 class _Seeding(Search):

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from isorobust.attacks.search import State, length
 from isorobust.estimators.estimator import Faces
+from isorobust.geometry.distances import squared_gaps
 from isorobust.spectral import Bases
 from isorobust.spectral.spectra import laplacian_of
 
@@ -44,6 +45,10 @@ class Space:
     def norm(self, state: State, coefficients: tf.Tensor) -> tf.Tensor:
         """√Σ wᵢ·|Vᵢ|²."""
         return length(coefficients)
+
+    def gaps(self, moved: tf.Tensor, clean: tf.Tensor) -> list[tf.Tensor]:
+        """Each point's squared distance to the other shape, for each way that has any."""
+        return [squared_gaps(moved, clean), squared_gaps(clean, moved)]
 
     def pull(self, state: State, clouds: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
         """Carries a gradient from the attempt back to the coefficients."""

@@ -6,7 +6,9 @@ from typing import Any
 
 import keras
 import numpy as np
+import tensorflow as tf
 from keras import ops
+from scipy.spatial import KDTree
 
 from isorobust.attacks import inputs
 from isorobust.attacks.result import ResultT
@@ -101,7 +103,12 @@ class SOR(InputFilter):
         points = ops.stop_gradient(ops.convert_to_tensor(clouds, "float32")[..., :3])
         if points.shape[1] is not None and points.shape[1] <= self.k:
             raise ValueError(f"SOR needs more than k={self.k} points, and got {points.shape[1]}.")
-        around = pick(points, neighbours.nearest(points, points, self.k + 1))
+        if tf.is_symbolic_tensor(points):
+            nearest = neighbours.nearest(points, points, self.k + 1)
+        else:  # Outside a graph a tree can be used, which does not compare all pairs.
+            found = [KDTree(cloud).query(cloud, self.k + 1)[1] for cloud in points.numpy()]
+            nearest = np.array(found, np.int32).reshape(*points.shape[:2], self.k + 1)
+        around = pick(points, nearest)
         spacing = ops.sum(ops.square(around - points[:, :, None]), axis=(2, 3))
         mean, spread = (f(spacing, axis=1, keepdims=True) for f in (ops.mean, ops.std))
         # Where all spacings are equal, rounding must not drop any point.

@@ -199,7 +199,8 @@ class Estimator:
     @functools.cached_property
     def passes(self) -> Passes:
         """The fast passes. Once their graphs have gone stale, this is another object."""
-        return Passes(self._victim, self.behaviour, self._sample, self.team)
+        behaviour = self.behaviour  # First, since it names a missing `prepare`.
+        return Passes(self._victim, behaviour, self._sample, self.team)
 
 
 def as_estimator(victim: Any) -> Estimator:

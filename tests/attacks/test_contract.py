@@ -282,7 +282,6 @@ def test_a_full_device_is_told_to_lower_batch_size(make, model, x):
     victim = Estimator(model)
     attack = make(victim, batch_size=7)
     victim.prepare(x)
-    victim.prepare(x)
     victim.feedback = full
     with pytest.raises(MemoryError, match="batch_size=7"):
         attack.generate(x)

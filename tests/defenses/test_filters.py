@@ -1,8 +1,9 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from art.estimators.classification import TensorFlowV2Classifier
-from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from isorobust.attacks import TSI, MinimalStretch
 from isorobust.defenses import SOR, SRS
@@ -10,9 +11,10 @@ from isorobust.estimators import Estimator
 from tests import victims
 
 
-def test_sor_keeps_the_points_that_a_kd_tree_would(x):
-    for cloud, filtered in zip(x, SOR()(x).numpy(), strict=True):
-        spacing = np.mean(KDTree(cloud).query(cloud, 3)[0][:, 1:] ** 2, axis=1)
+@pytest.mark.parametrize("run", [SOR(), tf.function(SOR())], ids=["eager", "graph"])
+def test_sor_keeps_the_points_that_brute_force_would(run, x):
+    for cloud, filtered in zip(x, run(x).numpy(), strict=True):
+        spacing = np.sort(cdist(cloud, cloud, "sqeuclidean"))[:, 1:3].mean(axis=1)
         stays = spacing <= spacing.mean() + 1.1 * spacing.std()
         assert not stays.all()
         np.testing.assert_array_equal(np.unique(filtered, axis=0), np.unique(cloud[stays], axis=0))

@@ -124,7 +124,7 @@ def test_a_batch_may_mix_meshes_and_clouds():
         ((np.arange(300).reshape(-1, 3),), "on a line"),
         ((HORSE[:9],), "pass its faces"),
         ((HORSE, FACES, 140), "only 139"),
-        ((HORSE, FACES, 0), "from 1"),
+        ((HORSE, FACES, 0), "at least 1"),
         (([HORSE, HORSE[:9]], FACES), "Shape 1"),
         (([HORSE] * 3, [FACES] * 2), "faces for 2"),
         ((np.broadcast_to(HORSE[0], (2_000_001, 3)),), "2,000,000"),
