@@ -170,7 +170,7 @@ def universal(names: list[str]) -> None:
         victim, some = setting(name)[0], of_class(name, 8, 10)
         attack = UniversalSpectralAttack(victim, verbose=False)
         for count in 1, 10:  # Traces and compiles.
-            CarliniWagner(victim, loss="f6", max_iter=1, verbose=False).run(*some.at(slice(count)))
+            CarliniWagner(victim, max_iter=1, verbose=False).run(*some.at(slice(count)))
         seconds, x_adv = timed(attack.generate, *some)
         runs = {"ours": (seconds, (x_adv, attack.noise))}
         runs["published"] = timed(published.universal, victim, *some)

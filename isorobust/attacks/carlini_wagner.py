@@ -23,8 +23,7 @@ class CarliniWagner(DisplacementAttack):
     the victim lands on the boundary.
 
     Args:
-        loss: f, from `"f1"` to `"f7"`, as in `isorobust.attacks.losses`. By default f5, whose
-            gradient feels every rival class, and in the published search f6.
+        loss: f, from `"f1"` to `"f7"`, as in `isorobust.attacks.losses`.
         distance: `"l2"`, `"chamfer"`, `"hausdorff"` or `"local_euclidean"`.
         by_area: Whether L2 weighs each vertex of a mesh by its area over the mean, as published.
         smoothness: The weight of |Vᵢ − the mean V of its 5 nearest neighbours|².
@@ -36,7 +35,7 @@ class CarliniWagner(DisplacementAttack):
         learning_rate: Its Adam's rate, as a length. By default, 0.001 of the radius.
     """
 
-    loss: str | None = settings.choice(None, *LOSSES)
+    loss: str = settings.choice("f6", *sorted(set(LOSSES) - {"f6"}))
     distance: str = settings.choice(*MEASURES)
     by_area: bool = settings.flag(True)
     smoothness: float = settings.amount(0.0, zero_allowed=True)
@@ -60,8 +59,7 @@ class CarliniWagner(DisplacementAttack):
         return super()._context(clouds, faces) | self._penalty().context(clouds, faces)
 
     def _searches(self) -> Sequence[Search]:
-        loss = LOSSES[self.loss or ("f6" if self.binary_search_steps else "f5")]
-        common = self._space(), self._penalty(), loss, self.kappa, self.max_iter
+        common = self._space(), self._penalty(), LOSSES[self.loss], self.kappa, self.max_iter
         if not self.binary_search_steps:
             return [AdaptiveWeight(*common)]
         rounds = self.binary_search_steps, self.initial_const, self.learning_rate

@@ -14,7 +14,9 @@ from isorobust.attacks.spaces import Space
 from isorobust.estimators import Feedback
 
 # The share of the displacement that a step gives up, at the start and at the end of a run.
-FIRST_SHRINK, LAST_SHRINK = 0.4, 0.005
+FIRST_SHRINK, LAST_SHRINK = 0.5, 0.005
+# In logits. Early steps feel all rival classes, since the leading one may not be the nearest.
+FIRST_SOFTNESS, LAST_SOFTNESS = 1.0, 0.125
 # A step goes at most this share of the displacement so far, or this many radii if that is more.
 TRUST, FIRST_STEP = 1.0, 0.1
 # The weight of the earlier gradients. They jump wherever a point changes its neighbours.
@@ -53,7 +55,8 @@ class AdaptiveWeight(_LeastDistortion):
     """
 
     def start(self, state: State) -> State:
-        return {"aim": full(state, 0.0), "slope": tf.zeros_like(state["trial"])}
+        fields = {"aim": full(state, 0.0), "softness": full(state, FIRST_SOFTNESS)}
+        return fields | {"slope": tf.zeros_like(state["trial"])}
 
     def update(self, state: State, clouds: tf.Tensor, feedback: Feedback) -> State:
         trial, margin = state["trial"], feedback.margin + self.kappa
@@ -64,7 +67,9 @@ class AdaptiveWeight(_LeastDistortion):
         slope = select(state["found"], MOMENTUM * state["slope"] + (1 - MOMENTUM) * slope, slope)
 
         progress = tf.cast(state["step"] / self.max_iter, tf.float64)
-        shrink = LAST_SHRINK + (FIRST_SHRINK - LAST_SHRINK) * (1 + tf.cos(np.pi * progress)) / 2
+        pace = (1 + tf.cos(np.pi * tf.minimum(progress, 1))) / 2
+        softness = LAST_SOFTNESS * (FIRST_SOFTNESS / LAST_SOFTNESS) ** pace
+        shrink = LAST_SHRINK + (FIRST_SHRINK - LAST_SHRINK) * pace
         shrink = tf.where(best["found"] & (progress < 1), shrink, 0)
         # As far along the distance's gradient as would take that share off a quadratic.
         back = scaled(uphill, -shrink * dot(uphill, trial), dot(uphill, uphill))
@@ -73,7 +78,7 @@ class AdaptiveWeight(_LeastDistortion):
         reach = tf.math.divide_no_nan(tf.nn.relu(margin + aim + dot(slope, back)), length(slope))
         limit = tf.maximum(TRUST * length(trial), FIRST_STEP * radius(clouds))
         trial += back - scaled(slope, tf.minimum(reach, limit), length(slope))
-        return best | {"trial": trial, "aim": aim, "slope": slope}
+        return best | {"trial": trial, "aim": aim, "slope": slope, "softness": softness}
 
     def done(self, state: State) -> tf.Tensor:
         return state["step"] > tf.where(state["found"], 1, PATIENCE) * self.max_iter

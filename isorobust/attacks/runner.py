@@ -111,9 +111,8 @@ class Runner:
         """The state after one pass, and which clouds are then done."""
         clouds, *found = inputs
         attempt = call(self._propose, state, clouds)
-        feedback = self.victim.feedback(
-            attempt, state["label"], state["targeted"], self.search.needs_gradient, found
-        )
+        goal = state["label"], state["targeted"], self.search.needs_gradient
+        feedback = self.victim.feedback(attempt, *goal, found, state["softness"])
         return call(self._update, state, clouds, *feedback)
 
     def _propose(self, state: State, clouds: tf.Tensor) -> tf.Tensor:

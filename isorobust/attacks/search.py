@@ -21,6 +21,7 @@ def initial_state(labels: np.ndarray, targeted: bool) -> State:
         "step": np.zeros(count, np.int32),  # Passes in the current search.
         "queries": np.zeros(count, np.int32),  # Passes in all.
         "slack": np.zeros(count),  # Margin demanded on top, after a refuted success.
+        "softness": np.zeros(count),  # Of the margin's gradient, as in `Estimator.feedback`.
         "exhaustive": np.zeros(count, bool),  # Whether to go on after a success, as for training.
         # Of the best attempt so far:
         "found": np.zeros(count, bool),

@@ -154,15 +154,24 @@ class Estimator:
         return self.passes.logits(tf.cast(clouds, tf.float32), *given)
 
     def feedback(
-        self, clouds: Any, labels: Any, targeted: Any, gradient: bool | str, given: Any = ()
+        self,
+        clouds: Any,
+        labels: Any,
+        targeted: Any,
+        gradient: bool | str,
+        given: Any = (),
+        softness: Any = None,
     ) -> Feedback:
         """One pass over float32 clouds, with an int32 label and a bool `targeted` for each.
 
         `gradient` names the score to differentiate, and True means the margin. `given` are a mesh
-        classifier's faces, or the neighbourhoods of the same clouds before an isometry.
+        classifier's faces, or the neighbourhoods of the same clouds before an isometry. With
+        `softness` `(B,)`, the margin's gradient also feels the rivals within about so many logits.
         """
         score = "margin" if gradient is True else gradient or None
-        return self.passes.feedback(clouds, labels, targeted, score, given)
+        softness = tf.zeros_like(labels) if softness is None else softness
+        goal = labels, targeted, tf.cast(softness, tf.float32)
+        return self.passes.feedback(score, clouds, goal, given)
 
     def neighbourhoods(self, clouds: Any) -> list[Any]:
         """What the victim finds in float32 clouds and no isometry changes. For most, nothing."""

@@ -28,18 +28,27 @@ class Feedback(NamedTuple):
     gradient: tf.Tensor
 
 
-def scores_of(logits: tf.Tensor, labels: tf.Tensor, targeted: tf.Tensor) -> dict[str, tf.Tensor]:
-    """The scores of `Feedback` by name, from logits `(B, C)` and labels `(B,)`."""
+def scores_of(
+    logits: tf.Tensor, labels: tf.Tensor, targeted: tf.Tensor, softness: tf.Tensor
+) -> dict[str, tf.Tensor]:
+    """The scores of `Feedback` by name, from logits `(B, C)` and labels `(B,)`.
+
+    Where `softness` `(B,)` is above 0, the margin's gradient is shared among the rivals by a
+    softmax at that temperature. Its value stays as it is.
+    """
     is_label = tf.range(tf.shape(logits)[1]) == labels[:, None]
     own = tf.reduce_sum(tf.where(is_label, logits, 0.0), axis=1)
     others = tf.where(is_label, logits.dtype.min, logits)
     # One rival takes the whole gradient, even of a tie: foreign victims pay for each class.
     is_rival = tf.one_hot(tf.argmax(others, axis=1), tf.shape(logits)[1], True, False)
     rival = tf.reduce_sum(tf.where(is_rival, logits, 0.0), axis=1)
+    behind = tf.math.divide_no_nan(tf.maximum(others - rival[:, None], -1e6), softness[:, None])
+    shares = tf.where(softness[:, None] > 0, tf.nn.softmax(behind), tf.cast(is_rival, logits.dtype))
+    blend = tf.reduce_sum(tf.stop_gradient(shares) * (logits - tf.stop_gradient(logits)), axis=1)
     sign, total = tf.where(targeted, -1.0, 1.0), tf.reduce_logsumexp(logits, axis=1)
     safety = ABSOLUTE_MARGIN + RELATIVE_MARGIN * tf.stop_gradient(tf.abs(own))
     return {
-        "margin": sign * (own - rival) + safety,
+        "margin": sign * (own - tf.stop_gradient(rival) - blend) + safety,
         "odds": sign * (own - tf.reduce_logsumexp(others, axis=1)),
         "gap": sign * (tf.exp(own - total) - tf.exp(rival - total)),
     }

@@ -12,7 +12,7 @@ from isorobust.distribution import Team
 from isorobust.estimators.detection import Behaviour, Sample
 from isorobust.estimators.feedback import Feedback, scores_of
 from isorobust.estimators.graphs import Graph
-from isorobust.estimators.victims import Route, TensorFlowVictim, Victim
+from isorobust.estimators.victims import ArtVictim, Route, TensorFlowVictim, Victim
 
 LEAST_PROBABILITY = float(np.finfo(np.float32).tiny)
 LEAST_LOGIT = -1e30
@@ -41,10 +41,11 @@ class Passes:
         return self._scores(self._route, clouds, *faces)
 
     def feedback(
-        self, clouds: Any, labels: Any, targeted: Any, score: str | None, given: Sequence[Any]
+        self, score: str | None, clouds: Any, goal: Sequence[Any], given: Sequence[Any]
     ) -> Feedback:
+        """`goal` holds the arguments of `scores_of` after the logits."""
         run = self._graphs[score, bool(given) and not self._victim.mesh]
-        return Feedback(*map(tf.convert_to_tensor, run(clouds, labels, targeted, *given)))
+        return Feedback(*map(tf.convert_to_tensor, run(clouds, *goal, *given)))
 
     @functools.cached_property
     def has_gradients(self) -> bool:
@@ -52,7 +53,8 @@ class Passes:
             return False
         try:
             cloud, *faces = (part[:1] for part in self._sample)
-            self.feedback(cloud, np.zeros(1, np.int32), np.zeros(1, bool), "margin", faces)
+            goal = [np.zeros(1, kind) for kind in (np.int32, bool, np.float32)]
+            self.feedback("margin", cloud, goal, faces)
         except LookupError:  # Also what TensorFlow raises for an operation with no gradient.
             return False
         return True
@@ -82,10 +84,10 @@ class Passes:
                 return False
             return are_close(found, self._victim.predict(*self._sample))
 
-    def _pass(
-        self, route: Route, score: str | None, clouds: Any, labels: Any, targeted: Any, *given: Any
-    ) -> tuple[tf.Tensor, ...]:
-        clouds, labels = tf.convert_to_tensor(clouds), tf.convert_to_tensor(labels)
+    def _pass(self, route: Route, score: str | None, *inputs: Any) -> tuple[tf.Tensor, ...]:
+        clouds, labels, targeted, softness, *given = map(tf.convert_to_tensor, inputs)
+        if isinstance(self._victim, ArtVictim):  # It would need a backward pass for each rival.
+            softness = tf.zeros_like(softness)
         self._victim.records_gradient = bool(score)
         with tf.GradientTape(watch_accessed_variables=False) as tape:
             if score:
@@ -96,7 +98,7 @@ class Passes:
                 is_label = tf.cast(tf.reshape(scores, [-1]), tf.int32) == labels
                 scores, labels = tf.one_hot(tf.cast(is_label, tf.int32), 2), tf.ones_like(labels)
             # Within a graph, a foreign model's output has no known shape.
-            named = scores_of(tf.ensure_shape(scores, (None, None)), labels, targeted)
+            named = scores_of(tf.ensure_shape(scores, (None, None)), labels, targeted, softness)
         if not score:
             return *named.values(), clouds[:, :0]
         if (slope := tape.gradient(named[score], clouds)) is None:

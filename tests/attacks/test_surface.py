@@ -68,7 +68,8 @@ def test_the_losses_are_the_published_ones():
     own = chances[:, target]
     expected = [-np.log(own), in_chances.clip(0), soft(in_chances), (0.5 - own).clip(0)]
     expected += [-np.log(2 * own), in_logits.clip(-0.5), soft(in_logits)]
-    scores = scores_of(tf.constant(logits), tf.constant([target] * 2), tf.constant([True] * 2))
+    goal = tf.constant([target] * 2), tf.constant([True] * 2), tf.zeros(2, logits.dtype)
+    scores = scores_of(tf.constant(logits), *goal)
     found = [loss.function(scores[loss.score], 0.5) for loss in LOSSES.values()]
     np.testing.assert_allclose(found, expected, atol=2e-3)
 
@@ -163,3 +164,16 @@ def test_adding_keeps_the_cloud_and_reaches_just_far_enough(estimator, x, y):
     fixed = keras.Sequential([keras.Input((48, 3)), keras.layers.Flatten(), keras.layers.Dense(2)])
     with pytest.raises(ValueError, match="takes 72 points"):
         PointAdd(fixed).generate(x)
+
+
+def test_softness_shares_the_gradient_among_rivals_and_leaves_the_margin():
+    logits = tf.constant([[5.0, 1.0, 2.0, -1e30]] * 2)
+    with tf.GradientTape() as tape:
+        tape.watch(logits)
+        margin = scores_of(logits, tf.zeros(2, tf.int32), [False] * 2, tf.constant([0, 0.5]))[
+            "margin"
+        ]
+    np.testing.assert_allclose(margin, 3.00105, rtol=1e-6)
+    share = 1 / (1 + np.exp(2))
+    expected = [[1, 0, -1, 0], [1, -share, share - 1, 0]]
+    np.testing.assert_allclose(tape.gradient(margin, logits), expected, atol=1e-6)
