@@ -21,6 +21,8 @@ from isorobust.spectral import Bases, eigenvalues
 
 # How many shapes most rows have, and how many Foolbox's C&W and the published procedure get.
 COUNTS = {"pointnet": (32, 4, 2), "rscnn": (32, 4, 1), "chebnet": (48, 16, 4)}
+# RS-CNN's neighbourhoods jump, which makes the least L2 noisy, so DDN meets it on more.
+DDN_COUNTS = {"pointnet": 32, "rscnn": 96, "chebnet": 48}
 PEER_BATCH = {"pointnet": 4, "rscnn": 2, "chebnet": 16}
 
 
@@ -44,7 +46,7 @@ def setting(name: str) -> tuple[Estimator, Shapes]:
     else:
         victim, shapes = (
             Estimator(load_pretrained(name)),
-            Shapes(*modelnet40_test("z"), None).at(slice(64)),
+            Shapes(*modelnet40_test("z"), None).at(slice(128)),
         )
     return victim, shapes.at(victim.predict(shapes.x, faces=shapes.faces) == shapes.y)
 
@@ -79,7 +81,8 @@ def least_l2(names: list[str]) -> None:
                 "L2CarliniWagnerAttack", binary_search_steps=10, steps=500
             ),
         }
-        for (title, rival), count in zip(rivals.items(), COUNTS[name], strict=False):
+        counts = DDN_COUNTS[name], COUNTS[name][1]
+        for (title, rival), count in zip(rivals.items(), counts, strict=True):
             some = shapes.at(slice(count))
             runs = {title: timed(peers.run, rival, *some), "`CarliniWagner`": ours(attack, some)}
             for label, (seconds, x_adv) in runs.items():
