@@ -3,12 +3,14 @@
 import argparse
 from pathlib import Path
 
-import keras
-
 from isorobust import storage
 from isorobust.data import built_in_animals
 from isorobust.models import SpectralAutoencoder
 from isorobust.spectral import eigenvalues
+
+# isort: split
+# After isorobust, which turns TensorFlow's start-up notes off.
+import keras
 
 BATCH = 50
 

@@ -2,7 +2,6 @@
 
 import argparse
 
-import keras
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
@@ -13,6 +12,10 @@ from isorobust.data.augmentation import RandomRotation
 from isorobust.estimators import Estimator
 from isorobust.models.layers import PointwiseBlock, dense_blocks
 from isorobust.training import Recipe, train
+
+# isort: split
+# After isorobust, which turns TensorFlow's start-up notes off.
+import keras
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--data", help="anything that load_dataset takes; by default, built-in shapes")

@@ -12,6 +12,9 @@ from tests import victims
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 
+# Tests spend longer compiling programs than running them. XLA reads this when it first compiles.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+
 # ART's first import writes this file, and the test processes would race to do so.
 if not Path("~/.art/config.json").expanduser().exists():
     importlib.import_module("art")

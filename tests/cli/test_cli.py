@@ -31,7 +31,8 @@ def results(folder="audit"):
 
 
 def test_the_default_audit_runs_offline_and_quietly(monkeypatch):
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
+    monkeypatch.delenv("XLA_FLAGS")
     command = [sys.executable, "-m", "isorobust", "audit", "--noverbose"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stderr == ""
