@@ -1,3 +1,4 @@
+import gc
 import importlib
 import os
 from pathlib import Path
@@ -5,6 +6,7 @@ from pathlib import Path
 import hypothesis
 import pytest
 import tensorflow as tf
+import threadpoolctl
 
 from isorobust.estimators import Estimator, graphs
 from tests import victims
@@ -12,12 +14,16 @@ from tests import victims
 hypothesis.settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True)
 hypothesis.settings.load_profile("quick")
 
-# Tests spend longer compiling programs than running them. XLA reads this when it first compiles.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
-
 # ART's first import writes this file, and the test processes would race to do so.
 if not Path("~/.art/config.json").expanduser().exists():
     importlib.import_module("art")
+
+
+def pytest_collection_finish():
+    """Tracing makes many objects, and each collection would walk through three frameworks."""
+    gc.freeze()
+    gc.set_threshold(100_000, 20, 20)
+    threadpoolctl.threadpool_limits(1)  # The other test process has the other core.
 
 
 @pytest.fixture(autouse=True)

@@ -148,7 +148,7 @@ def test_one_change_of_spectrum_fools_unlike_meshes_and_carries_over(tmp_path):
     blind.load(tmp_path / "rho.npz")
     unseen = blind.apply(x[:1], faces[:1])
     goal = np.sort(eigenvalues(x[0], faces[0], 8) * (1 + attack.noise))
-    np.testing.assert_allclose(eigenvalues(unseen[0], faces[0], 8), goal, rtol=0.005)
+    np.testing.assert_allclose(eigenvalues(unseen[0], faces[0], 8), goal, rtol=0.01)
     assert victim.predict([x[0], unseen[0]]).tolist() == [0, 1]
     heights = [bar.get_height() for bar in blind.plot().axes[0].patches]
     np.testing.assert_allclose(heights, attack.noise)

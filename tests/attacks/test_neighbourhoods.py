@@ -37,9 +37,9 @@ def calls(monkeypatch):
         log["searched"].append(len(clouds))
         return neighbourhoods(self, clouds)
 
-    def passing(self, clouds, labels, targeted, gradient, found=()):
+    def passing(self, clouds, labels, targeted, gradient, found=(), *more):
         log["given"].append(bool(found))
-        return feedback(self, clouds, labels, targeted, gradient, found)
+        return feedback(self, clouds, labels, targeted, gradient, found, *more)
 
     monkeypatch.setattr(Estimator, "neighbourhoods", searching)
     monkeypatch.setattr(Estimator, "feedback", passing)

@@ -31,8 +31,7 @@ def results(folder="audit"):
 
 
 def test_the_default_audit_runs_offline_and_quietly(monkeypatch):
-    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL")
-    monkeypatch.delenv("XLA_FLAGS")
+    monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     command = [sys.executable, "-m", "isorobust", "audit", "--noverbose"]
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert done.stderr == ""
