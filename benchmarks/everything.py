@@ -158,7 +158,7 @@ PARTS = {part.__name__: part for part in (api_attacks, api_others, programs)}
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    usual = "attack heat_maps jitter drum shape_from_spectrum style_transfer exploration"
+    usual = "attack heat_maps p_rotation jitter drum shape_from_spectrum style_transfer exploration"
     parser.add_argument("--examples", nargs="*", default=usual.split())
     options = parser.parse_args()
     for part in options.parts:
