@@ -62,7 +62,7 @@ def team(values: flags.FlagValues) -> Any:
     """Call it first: workers must meet before TensorFlow computes anything."""
     from isorobust.distribution import Team, strategy_from_environment
 
-    if os.environ["TF_CPP_MIN_LOG_LEVEL"] == "3":
+    if os.environ.get("TF_CPP_MIN_LOG_LEVEL") == "3":
         _load_keras_quietly()
     return Team(strategy_from_environment() if values.distribute else None)
 

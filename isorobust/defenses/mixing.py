@@ -30,31 +30,34 @@ class MixedStep:
         self,
         model: keras.Model,
         plans: Sequence[Plan],
-        ratio: float,
         augmentation: Sequence[keras.Layer],
-        pool: MatrixPool | None,
         normals: bool,
-        seed: int,
     ) -> None:
         self.model, self.team = model, Team.of(model)
-        self.ratio, self.pool, self.seed = ratio, pool, seed
         step = functools.partial(Step, model, augmentation)
         self.turns = [(driver, step(driver, driver.compiles)) for driver in map(InGraph, plans)]
         self._reuse = step(functools.partial(_apply, normals), True)
 
     def __call__(
-        self, clouds: np.ndarray, labels: np.ndarray, targets: np.ndarray, faces: Faces
+        self,
+        clouds: np.ndarray,
+        labels: np.ndarray,
+        targets: np.ndarray,
+        faces: Faces,
+        ratio: float,
+        pool: MatrixPool | None,
+        seed: int,
     ) -> tuple[dict[str, float], np.ndarray]:
         """The running metrics, and which of the attacked clouds were fooled."""
         iteration = int(self.model.optimizer.iterations.numpy())
-        rng = np.random.default_rng([self.seed, iteration, 1])
+        rng = np.random.default_rng([seed, iteration, 1])
         order = rng.permutation(len(clouds))
-        turn, wait = divmod(iteration, CHEAP_PERIOD if self.pool else 1)
-        reused = self.pool if self.pool and wait and len(self.pool.labels) else None
+        turn, wait = divmod(iteration, CHEAP_PERIOD if pool else 1)
+        reused = pool if pool and wait and len(pool.labels) else None
         driver, step = self.turns[turn % len(self.turns)]
 
         def shard(rows: np.ndarray) -> Any:
-            chosen = rows[: math.ceil(self.ratio * len(rows))]
+            chosen = rows[: math.ceil(ratio * len(rows))]
             if reused:
                 arguments: Any = [reused.draw(labels[chosen], rng)]
             else:
@@ -69,8 +72,8 @@ class MixedStep:
             return logs, np.zeros(0, bool)
         state, histories = self._joined(learnt)
         driver.observe(histories)
-        if self.pool:
-            self.pool.add(state["label"], state["matrix"])
+        if pool:
+            pool.add(state["label"], state["matrix"])
         return logs, state["found"]
 
     def _joined(self, learnt: list[Any]) -> Any:

@@ -192,7 +192,7 @@ class AdversarialTrainer:
         return {name: value / total for name, value in sums.items()}
 
     def _prepare(self, clouds: np.ndarray, faces: Any) -> None:
-        """Builds the step, which lasts until the optimizer or a setting changes."""
+        """Builds the step, which lasts until the optimizer or an attack changes."""
         if self._identity() == self._prepared:
             return
         model, sample = self.model, np.asarray(clouds[:2], np.float32)
@@ -207,17 +207,14 @@ class AdversarialTrainer:
             if not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
         plans = [attack.plan(sample, faces) for attack in self.attacks]
-        pool = self.pool if self.cheap else None
         normals = any(getattr(attack, "normals", False) for attack in self.attacks)
-        self._mixed = MixedStep(
-            model, plans, self.ratio, self.augmentation, pool, normals, self.seed
-        )
+        self._mixed = MixedStep(model, plans, self.augmentation, normals)
         self._test = Step(model, compiled=False, training=False)
         self._prepared = self._identity()
 
     def _identity(self) -> Any:
         attacks = [(repr(attack), id(attack.estimator)) for attack in self.attacks]
-        return getattr(self.model, "optimizer", None), attacks, self.ratio, self.cheap, self.seed
+        return getattr(self.model, "optimizer", None), attacks
 
     def _labelled(self, x: Any, y: Any) -> tuple[np.ndarray, np.ndarray]:
         """Class indices, and the labels as a stock cross-entropy takes them, or else as given."""
@@ -231,4 +228,5 @@ class AdversarialTrainer:
 
     def _step(self, x: Any, y: Any, faces: Any) -> tuple[dict[str, float], np.ndarray]:
         clouds = np.asarray(inputs.as_clouds(x), np.float32)
-        return self._mixed(clouds, *self._labelled(x, y), checked_faces_of_each(faces, x))
+        batch = clouds, *self._labelled(x, y), checked_faces_of_each(faces, x)
+        return self._mixed(*batch, self.ratio, self.pool if self.cheap else None, self.seed)
