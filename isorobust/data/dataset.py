@@ -28,6 +28,9 @@ class Dataset:
         names: Where each cloud came from, if known.
         notes: What was done to the data or passed over, in sentences for the user.
         faces: The triangles of each, if these are meshes. `clouds` may then be a list.
+        mirrored: Whether the shapes are mirror images, as in ModelNet's y-up releases.
+        normalization: `(B, 4)`, the centre and radius that each cloud had before it was brought to
+            the unit sphere. None if the clouds are as they were stored.
     """
 
     clouds: Any
@@ -37,6 +40,8 @@ class Dataset:
     names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
     faces: Any = None
+    mirrored: bool = False
+    normalization: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.clouds)

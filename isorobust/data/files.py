@@ -21,10 +21,12 @@ class Shape:
     Attributes:
         vertices: `(N, 3)` float64, in the file's order.
         faces: `(F, 3)` zero-based triangles, or None for a cloud.
+        normals: `(N, 3)`, one for each vertex, or None if the file has none.
     """
 
     vertices: np.ndarray
     faces: np.ndarray | None = None
+    normals: np.ndarray | None = None
 
 
 def _text(path: Path) -> str:
