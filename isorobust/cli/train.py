@@ -81,7 +81,8 @@ def run(values: flags.FlagValues) -> None:
     keras.utils.set_random_seed(values.seed)
     num_classes = len(data.class_names) if data.class_names else int(data.labels.max()) + 1
     with team.scope():
-        model = models.ARCHITECTURES[values.model](num_classes, data.class_names, data.up_axis)
+        conventions = data.class_names, data.up_axis, data.mirrored
+        model = models.ARCHITECTURES[values.model](num_classes, *conventions)
         if values.defense == "invariant":
             model = models.RotationInvariant(model, values.reflections)
     checkpoints, logs = out.with_suffix(".checkpoints"), values.logs or out.with_suffix(".logs")

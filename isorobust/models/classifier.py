@@ -7,6 +7,9 @@ import keras
 
 from isorobust.geometry import Tensor
 
+# What a model knows of its training data, with the values for a model that says nothing.
+DATA_CONVENTIONS = {"class_names": None, "up_axis": None, "mirrored": False}
+
 
 class CloudClassifier(keras.Model):
     """A functional Keras model from clouds `(B, N, 3)`, for any N, to logits `(B, C)`.
@@ -15,6 +18,7 @@ class CloudClassifier(keras.Model):
         num_classes: C.
         class_names: The name of each logit, if known.
         up_axis: `"x"`, `"y"` or `"z"`: the upright axis of the training data, if known.
+        mirrored: Whether the training shapes were mirror images, as in ModelNet's y-up releases.
     """
 
     def __init__(
@@ -22,6 +26,7 @@ class CloudClassifier(keras.Model):
         num_classes: int = 40,
         class_names: Sequence[str] | None = None,
         up_axis: str | None = None,
+        mirrored: bool = False,
         **kwargs: Any,
     ) -> None:
         if class_names is not None and len(class_names) != num_classes:
@@ -31,6 +36,7 @@ class CloudClassifier(keras.Model):
         self.num_classes = num_classes
         self.class_names = None if class_names is None else tuple(map(str, class_names))
         self.up_axis = up_axis
+        self.mirrored = bool(mirrored)
 
     @staticmethod
     def define_inputs() -> Any:
@@ -41,7 +47,7 @@ class CloudClassifier(keras.Model):
         raise NotImplementedError
 
     def get_config(self) -> dict[str, Any]:
-        names = ("name", "trainable", "num_classes", "class_names", "up_axis")
+        names = ("name", "trainable", "num_classes", *DATA_CONVENTIONS)
         return {name: getattr(self, name) for name in names}
 
     @classmethod

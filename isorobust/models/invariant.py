@@ -9,6 +9,7 @@ from isorobust.geometry import Tensor
 from isorobust.geometry.batches import pick
 from isorobust.geometry.frames import scored_frames
 from isorobust.geometry.isometries import turn
+from isorobust.models.classifier import DATA_CONVENTIONS
 
 # Two axes can lack any skew, which ties four frames.
 LEAST_FRAMES = 4
@@ -20,6 +21,7 @@ class RotationInvariant(keras.Model):
 
     The backbone sees each cloud centred and along its principal axes, so train it inside the
     wrapper. Training draws one frame for each cloud, and costs what the backbone alone does.
+    The wrapper takes over the backbone's `class_names`, `up_axis` and `mirrored`.
 
     Args:
         model: The backbone: a Keras model from clouds `(B, N, 3)` to `(B, C)`.
@@ -49,16 +51,22 @@ class RotationInvariant(keras.Model):
         self.backbone = model
         self.reflections = reflections
         self.frames = frames
-        self.class_names = getattr(model, "class_names", None)
-        self.up_axis = getattr(model, "up_axis", None)
+        for name, unknown in DATA_CONVENTIONS.items():
+            setattr(self, name, getattr(model, name, unknown))
 
     def get_config(self) -> dict[str, Any]:
-        config = {name: getattr(self, name) for name in ("name", "reflections", "frames")}
+        names = ("name", "reflections", "frames", *DATA_CONVENTIONS)
+        config = {name: getattr(self, name) for name in names}
         return config | {"model": keras.saving.serialize_keras_object(self.backbone)}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
-        return cls(**config | {"model": keras.saving.deserialize_keras_object(config["model"])})
+        config = config | {"model": keras.saving.deserialize_keras_object(config["model"])}
+        conventions = {name: config.pop(name) for name in DATA_CONVENTIONS if name in config}
+        wrapper = cls(**config)
+        for name, value in conventions.items():
+            setattr(wrapper, name, value)
+        return wrapper
 
 
 class CanonicalViews(keras.Layer):

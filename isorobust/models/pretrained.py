@@ -28,11 +28,11 @@ ARCHITECTURES: dict[str, Callable[..., keras.Model]] = {
 }
 PRETRAINED = ("pointnet", "pointnet2", "dgcnn", "rscnn", "invariant", "chebnet")
 WEIGHTS = resources.files(__package__) / "weights"
-WEIGHTS_VERSION = 1
+WEIGHTS_VERSION = 2  # Version 1 has no `mirrored`.
 
 
 def load_pretrained(name: str = "pointnet") -> keras.Model:
-    """A new copy of a classifier, with the attributes `class_names` and `up_axis`.
+    """A new copy of a classifier, with the attributes `class_names`, `up_axis` and `mirrored`.
 
     `"chebnet"` takes meshes, and knows the built-in animals. The others know ModelNet40, and expect
     clouds that are centred, scaled to the unit sphere and z up.
@@ -48,7 +48,7 @@ def save_half_precision(model: keras.Model, architecture: str, path: storage.Pat
     # Vectors stay whole: they take no room, and a variance can exceed half precision's range.
     weights = [w.astype(np.float16) if w.ndim > 1 else w for w in model.get_weights()]
     arrays = {f"weight_{index}": weight for index, weight in enumerate(weights)}
-    about = {"class_names": model.class_names, "up_axis": model.up_axis}
+    about = {"class_names": model.class_names, "up_axis": model.up_axis, "mirrored": model.mirrored}
     storage.save_arrays(
         path, "weights", WEIGHTS_VERSION, {"architecture": architecture, **about, **arrays}
     )
@@ -58,6 +58,7 @@ def load_half_precision(path: storage.PathLike) -> keras.Model:
     """Reads a file of `save_half_precision`."""
     arrays = storage.load_arrays(path, "weights", WEIGHTS_VERSION)
     names = arrays["class_names"].tolist()
-    model = ARCHITECTURES[str(arrays["architecture"])](len(names), names, str(arrays["up_axis"]))
+    about = names, str(arrays["up_axis"]), bool(arrays.get("mirrored", False))
+    model = ARCHITECTURES[str(arrays["architecture"])](len(names), *about)
     model.set_weights([arrays[f"weight_{index}"] for index in range(len(model.weights))])
     return model
