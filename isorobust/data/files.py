@@ -22,11 +22,13 @@ class Shape:
         vertices: `(N, 3)` float64, in the file's order.
         faces: `(F, 3)` zero-based triangles, or None for a cloud.
         normals: `(N, 3)`, one for each vertex, or None if the file has none.
+        up_axis: The axis that points up, if the format defines one.
     """
 
     vertices: np.ndarray
     faces: np.ndarray | None = None
     normals: np.ndarray | None = None
+    up_axis: str | None = None
 
 
 def _text(path: Path) -> str:
