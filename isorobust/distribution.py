@@ -5,7 +5,9 @@ Without a strategy everything here does the plain thing, and TensorFlow is not i
 
 import contextlib
 import functools
+import hashlib
 import io
+import json
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -99,6 +101,20 @@ class Team:
         if "refusal" in (arrays := self.joined(arrays)):
             raise ValueError(str(arrays["refusal"]))
         return arrays
+
+    def require_same(self, **values: Any) -> None:
+        """Refuses, on every worker, JSON values in which the workers differ. All must call it."""
+        if self.workers == 1:
+            return
+        digests = {
+            name: np.array([hashlib.sha256(json.dumps(value).encode()).hexdigest()])
+            for name, value in values.items()
+        }
+        if differing := [name for name, each in self.joined(digests).items() if len(set(each)) > 1]:
+            raise ValueError(
+                f"The workers differ in their {', '.join(differing)}. Give each the same model, "
+                "the same settings, and the same data in the same order."
+            )
 
     def _local(self, function: Callable[[Any], Any]) -> tuple[Any, ...]:
         values = self.strategy.experimental_distribute_values_from_function(function)

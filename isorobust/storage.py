@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import shutil
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,20 +14,31 @@ import numpy as np
 
 PathLike = str | os.PathLike[str]
 SETTINGS = "settings.json"
+SCRATCH_FOLDER = ".{}.partial"
 
 
 @contextlib.contextmanager
 def atomic(path: PathLike) -> Iterator[Path]:
-    """Yields a scratch path that replaces `path` once the block has finished without error."""
+    """Yields a scratch path that replaces `path` once the block has finished without error.
+
+    Raises:
+        OSError: The file cannot be written, as on a full disk. The message names it.
+    """
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    # Removing this folder also removes what a killed run has left of the same file.
+    folder = path.with_name(SCRATCH_FOLDER.format(path.name))
     # The name keeps its ending, from which NumPy and Keras choose the format.
-    scratch = path.with_name(f".{os.getpid()}.{path.name}")
+    scratch = folder / f"{os.getpid()}.{path.name}"
     try:
+        folder.mkdir(parents=True, exist_ok=True)
         yield scratch
         scratch.replace(path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, os.strerror(error.errno), os.fspath(path)) from error
     finally:
-        scratch.unlink(missing_ok=True)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def save_arrays(path: PathLike, kind: str, version: int, arrays: Mapping[str, Any]) -> None:
@@ -80,10 +92,8 @@ def claim_folder(
         FileExistsError: The folder holds another run's record, or any of `outputs` without one.
     """
     folder = Path(folder)
-    record = folder / SETTINGS
     wanted = json.loads(json.dumps({"format": kind, "version": version, **settings}))
-    if record.exists():
-        found = json.loads(record.read_text(encoding="utf-8"))
+    if found := read_record(folder):
         if changed := list(dict.fromkeys(_differences(wanted, found))):
             raise FileExistsError(
                 f"{folder} holds the results of a run with different settings "
@@ -92,7 +102,23 @@ def claim_folder(
     elif taken := [name for name in outputs if (folder / name).exists()]:
         raise FileExistsError(f"{folder} already holds {taken[0]}. Choose another folder.")
     else:
-        write_text(record, json.dumps(wanted, indent=2))
+        write_text(folder / SETTINGS, json.dumps(wanted, indent=2))
+
+
+def read_record(folder: Path) -> dict[str, Any] | None:
+    """The settings that `claim_folder` has written in this folder, if any."""
+    path = folder / SETTINGS
+    if not path.exists():
+        return None
+    try:
+        record = json.loads(path.read_bytes())
+    except ValueError:
+        record = None
+    if not (isinstance(record, dict) and "format" in record and type(record.get("version")) is int):
+        raise ValueError(
+            f"{path} is damaged, or is not isorobust's. Choose another folder, or delete this one."
+        )
+    return record
 
 
 def _differences(first: Any, second: Any, name: str = "all") -> Iterator[str]:
@@ -106,4 +132,9 @@ def _differences(first: Any, second: Any, name: str = "all") -> Iterator[str]:
 
 def write_text(path: PathLike, text: str) -> None:
     with atomic(path) as scratch:
-        scratch.write_text(text + "\n", encoding="utf-8")
+        scratch.write_text(readable(text) + "\n", encoding="utf-8")
+
+
+def readable(text: str) -> str:
+    """The text with escapes for the bytes of file names that are not UTF-8, so that it prints."""
+    return text.encode("utf-8", "backslashreplace").decode("utf-8")
