@@ -6,7 +6,7 @@ from pathlib import Path
 
 from isorobust.data import read_shape
 from isorobust.data.folders import visible
-from isorobust.data.loading import as_cloud
+from isorobust.data.preparation import as_points
 from isorobust.geometry.sampling import to_unit_sphere
 from tfds_builders.release import Example, Listing, Release, read_table
 
@@ -56,7 +56,7 @@ def _list_meshes(classes: Sequence[str], folder: Path, split: str) -> Listing:
 
 
 def _read_mesh(file: Path, label: str) -> Example:
-    cloud = as_cloud(read_shape(file), str(file), MESH_POINTS)
+    cloud = as_points(read_shape(file), str(file), MESH_POINTS)
     return {"points": to_unit_sphere(cloud), "label": label}
 
 

@@ -33,6 +33,7 @@ def npz_source(path: Path, split: str) -> Source:
             faces, sizes, is_train = (
                 _entry(file, [key], split) for key in ("faces", "num_vertices", "is_train")
             )
+            normals = _entry(file, ["normals", "normal"], split)
             faces = faces_of_each(faces, len(clouds))
             for name, entry in ("num_vertices", sizes), ("is_train", is_train):
                 if entry is not None and entry.shape != (len(clouds),):
@@ -51,7 +52,9 @@ def npz_source(path: Path, split: str) -> Source:
     def shape(row: int) -> Shape:
         vertices = clouds[row, : None if sizes is None else sizes[row]] * factor
         return Shape(
-            vertices, None if faces[row] is None else checked_faces(faces[row], len(vertices))
+            vertices,
+            None if faces[row] is None else checked_faces(faces[row], len(vertices)),
+            None if normals is None else normals[row, : len(vertices)],
         )
 
     return Source(
@@ -81,6 +84,7 @@ def hdf5_source(paths: Sequence[Path], split: str) -> Source:
     for path in paths:
         try:
             with h5py.File(path, "r") as file:
+                has_parts = "pid" in file
                 counts.append(len(_clouds(file, split)))
                 labels.append(_labels(file, split, counts[-1], text_allowed=len(paths) == 1))
         except (ValueError, OSError) as error:
@@ -95,8 +99,11 @@ def hdf5_source(paths: Sequence[Path], split: str) -> Source:
             local = rows[(start <= rows) & (rows < stop)] - start
             with h5py.File(path, "r") as file:
                 clouds = _clouds(file, split)
+                normals = _entry(file, ["normals", "normal"], split)
                 for first in range(0, len(local), SHAPES_PER_READ):
-                    yield from map(Shape, clouds[local[first : first + SHAPES_PER_READ]])
+                    part = local[first : first + SHAPES_PER_READ]
+                    vectors = [None] * len(part) if normals is None else normals[part]
+                    yield from map(Shape, clouds[part], [None] * len(part), vectors)
 
     is_pointnet_release = paths[0].name.startswith("ply_data_")
     is_scanobjectnn = "_objectdataset" in paths[0].name
@@ -108,6 +115,7 @@ def hdf5_source(paths: Sequence[Path], split: str) -> Source:
         class_names or (catalog.SCANOBJECTNN if is_scanobjectnn else None),
         up_axis="y" if is_pointnet_release or is_scanobjectnn else None,
         notes=(f"Joined {', '.join(path.name for path in paths)}.",) if len(paths) > 1 else (),
+        mirrored=is_pointnet_release and not has_parts,
         spread_first=is_pointnet_release,
     )
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import re
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -10,7 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from isorobust.geometry.sampling import swap_axes
+from isorobust.data.labels import find_names
+from isorobust.geometry.axes import axis_change, change_axes
+from isorobust.geometry.normals import has_normals
 
 # Clouds beyond this many bytes live in a temporary file, and are read as they are needed.
 MEMORY_LIMIT = 2**29
@@ -62,37 +63,94 @@ class Dataset:
         rows = rows.shuffle(len(self), seed) if shuffle else rows
         return rows.batch(batch_size).map(read).prefetch(2)
 
+    def axis_change_to(self, up_axis: str | None, mirrored: bool = False) -> np.ndarray | None:
+        """The matrix that takes this data to a model's axes.
+
+        It is a rotation, unless just one of the two sides is a mirror image. A model that shares
+        the data's upright axis, and is not said to be mirrored, gets the data as it is.
+
+        Args:
+            up_axis: The model's upright axis, if known.
+            mirrored: Whether the model was trained on mirror images, such as y-up ModelNet.
+
+        Returns:
+            A `(3, 3)` matrix for column vectors. None if nothing changes, or an axis is unknown.
+
+        Raises:
+            ValueError: An axis is not x, y or z.
+
+        >>> Dataset(np.ones((1, 8, 3)), up_axis="y").axis_change_to("z") @ [1, 2, 3]
+        array([ 1, -3,  2])
+        """
+        if not up_axis or not self.up_axis:
+            return None
+        if up_axis == self.up_axis and (self.mirrored or not mirrored):
+            return None
+        return axis_change(self.up_axis, up_axis, self.mirrored, mirrored)
+
     def matched(
-        self, class_names: Sequence[str] | None, up_axis: str | None, normals: bool = False
+        self,
+        class_names: Sequence[str] | None,
+        up_axis: str | None,
+        normals: bool | None = None,
+        mirrored: bool = False,
     ) -> "Dataset":
-        """This data in a model's label order and upright axis, wherever both sides know theirs."""
-        data = self
-        if up_axis and self.up_axis and up_axis != self.up_axis:
-            swapped = (swap_axes(cloud, self.up_axis, up_axis, normals) for cloud in self.clouds)
-            note = (
-                f"The data is {self.up_axis} up and the model {up_axis} up, so these were swapped."
-            )
-            clouds = list(swapped) if isinstance(self.clouds, list) else gather(swapped, len(self))
-            data = dataclasses.replace(
-                data, clouds=clouds, up_axis=up_axis, notes=(*self.notes, note)
-            )
+        """This data in a model's label order and axes, wherever both sides know theirs.
+
+        Args:
+            class_names: The model's, in label order. A name is matched exactly, or else whatever
+                its case and word breaks, if that leaves no doubt.
+            up_axis: The model's upright axis.
+            normals: Whether columns 3 to 5 are normals. By default they are, if of unit length.
+            mirrored: Whether the model was trained on mirror images. See `axis_change_to`.
+
+        Returns:
+            A new `Dataset`. This one does not change.
+
+        Raises:
+            ValueError: The data has a class that the model lacks.
+
+        >>> data = Dataset(np.ones((2, 8, 3)), np.array([0, 1]), ("Night Stand", "bed"))
+        >>> data.matched(["bed", "chair", "night_stand"], None).labels
+        array([2, 0])
+        """
+        data = self._in_axes(up_axis, mirrored, normals)
         if class_names is None:
             return data
-        if self.class_names and self.labels is not None:
-            places = {_plain(name): place for place, name in enumerate(class_names)}
-            lookup = np.array([places.get(_plain(name), -1) for name in self.class_names])
-            if lacking := [self.class_names[i] for i in np.unique(self.labels) if lookup[i] < 0]:
-                raise ValueError(
-                    f"The model has no class named {', '.join(lacking)}. Its classes are "
-                    f"{', '.join(class_names)}. Rename these, or choose the others with `classes`."
-                )
-            data = dataclasses.replace(data, labels=lookup[self.labels])
-        return dataclasses.replace(data, class_names=tuple(class_names))
+        labels = self._labels_among(tuple(class_names))
+        return dataclasses.replace(data, labels=labels, class_names=tuple(class_names))
 
+    def _in_axes(self, up_axis: str | None, mirrored: bool, normals: bool | None) -> "Dataset":
+        matrix = self.axis_change_to(up_axis, mirrored)
+        if matrix is None or not len(self):
+            return self
+        normals = has_normals(self.clouds, normals)
+        changed = (change_axes(cloud, matrix, normals) for cloud in self.clouds)
+        action = "rotated" if mirrored == self.mirrored else "mirrored"
+        note = f"The data is {self.up_axis} up and the model {up_axis} up, so it was {action}."
+        spheres = self.normalization
+        return dataclasses.replace(
+            self,
+            clouds=list(changed) if isinstance(self.clouds, list) else gather(changed, len(self)),
+            up_axis=up_axis,
+            mirrored=mirrored,
+            normalization=None if spheres is None else change_axes(spheres, matrix),
+            notes=(*self.notes, note),
+        )
 
-def _plain(name: str) -> str:
-    """A class name without its case and word breaks: "Night Stand" is "night_stand"."""
-    return re.sub(r"[\s_-]", "", name.casefold())
+    def _labels_among(self, class_names: tuple[str, ...]) -> np.ndarray | None:
+        if self.labels is None or not self.class_names or self.class_names == class_names:
+            return self.labels
+        lookup = find_names(self.class_names, class_names)
+        are_own_indices = all(name == str(index) for index, name in enumerate(self.class_names))
+        if are_own_indices and (lookup < 0).all():
+            return self.labels
+        if lacking := [self.class_names[i] for i in np.unique(self.labels) if lookup[i] < 0]:
+            raise ValueError(
+                f"The model has no class named {', '.join(lacking)}. Its classes are "
+                f"{', '.join(class_names)}. Rename these, or choose the others with `classes`."
+            )
+        return lookup[self.labels]
 
 
 def same_size_groups(

@@ -68,6 +68,7 @@ def folder_source(root: Path, split: str) -> Source:
         labels=np.array([index(str(classes[file])) for file in chosen]) if class_names else None,
         class_names=None if are_indices else class_names,
         up_axis=_known_up_axis(root, chosen[0]),
+        mirrored=_known_up_axis(root, chosen[0]) == "y",
         names=tuple(file.relative_to(root).as_posix() for file in chosen),
         notes=tuple(notes),
     )

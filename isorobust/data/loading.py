@@ -3,7 +3,6 @@
 import glob
 import os
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,10 +12,12 @@ from tqdm.auto import tqdm
 
 from isorobust.data import arrays, folders
 from isorobust.data.dataset import Dataset, gather
-from isorobust.data.files import Shape
+from isorobust.data.labels import find_names
+from isorobust.data.preparation import as_points, padding_of
 from isorobust.data.source import Source
 from isorobust.data.tfds import tfds_source
-from isorobust.geometry.sampling import AXES, resample, sample_surface, to_unit_sphere
+from isorobust.geometry.axes import AXES
+from isorobust.geometry.sampling import normalized
 from isorobust.storage import PathLike
 
 DEFAULT_POINTS = 1024
@@ -37,6 +38,7 @@ def load_dataset(
     up_axis: str | None = None,
     classes: Sequence[str] | None = None,
     meshes: bool = False,
+    normals: bool = False,
     seed: int = 0,
     verbose: bool = True,
 ) -> Dataset:
@@ -52,41 +54,60 @@ def load_dataset(
         up_axis: The data's upright axis, if it does not know it or has it wrong.
         classes: The names of the only classes to take.
         meshes: Whether meshes keep their vertices and faces. Otherwise their surfaces are sampled.
+        normals: Whether each point is followed by its normal: the stored one or, on a sampled
+            surface, its triangle's. Arrays of six or more columns are taken to hold them already.
         seed: For sampling.
         verbose: Whether a long read shows a progress bar.
+
+    Returns:
+        The clouds or meshes, in the axes that they were stored in.
+
+    Raises:
+        FileNotFoundError: There is no such file, folder or dataset.
+        ValueError: The data is broken or ambiguous, or lacks what was asked for.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     np.savez(f"{folder}/scans.npz", points=np.ones((2, 100, 3)), labels=["cup", "bed"])
+    ...     data = load_dataset(f"{folder}/scans.npz", points=64)
+    >>> data.clouds.shape, data.labels, data.class_names
+    ((2, 64, 3), array([1, 0]), ('bed', 'cup'))
     """
     if points is not None and points < 1:
         raise ValueError(f"points must be at least 1, not {points}.")
-    found = _open(source, split)
+    if meshes and points:
+        raise ValueError("Meshes keep their vertices, so they take no number of points.")
+    found = _open(source, split, normals)
     if (up_axis := up_axis or found.up_axis) not in (None, *AXES):
         raise ValueError(f"The upright axis must be x, y or z, not {up_axis!r}.")
     rows = _rows_of(found, classes)
     normalize = found.raw if normalize is None else normalize
+    spheres, faces = np.empty((len(rows), 4)), []
 
     def clouds(count: int | None) -> Iterator[np.ndarray]:
         shapes = tqdm(found.read(rows), "Reading", len(rows), delay=2, disable=not verbose)
         size = None
-        for row, shape in zip(rows, shapes, strict=True):
+        for index, (row, shape) in enumerate(zip(rows, shapes, strict=True)):
             name = found.names[row] if found.names else f"cloud {row}"
             size = size or len(shape.vertices)
             is_large = found.raw and size > MAX_KEPT_POINTS
-            if not count and (shape.faces is not None or len(shape.vertices) != size or is_large):
+            if meshes:
+                if shape.faces is None:
+                    raise ValueError(f"Cannot use {name} as a mesh: it has no faces.")
+                faces.append(shape.faces)
+            elif not count and (shape.faces is not None or len(shape.vertices) != size or is_large):
                 raise _SizesDiffer
-            cloud = as_cloud(shape, name, count or size, seed, found.spread_first)
-            yield to_unit_sphere(cloud) if normalize else cloud.astype(np.result_type(cloud, "f4"))
+            cloud = as_points(shape, name, count, seed, found.spread_first, normals)
+            if normalize:
+                cloud, spheres[index] = normalized(cloud, padding_of(shape, count))
+            yield cloud
 
     array: Any
-    faces = None
-    if meshes:
-        if points:
-            raise ValueError("Meshes keep their vertices, so they take no number of points.")
-        array, faces = map(list, zip(*_meshes(found, rows, normalize), strict=True))
-    else:
-        try:
-            array = gather(clouds(points), len(rows))
-        except _SizesDiffer:
-            points = DEFAULT_POINTS
-            array = gather(clouds(points), len(rows))
+    try:
+        array = list(clouds(None)) if meshes else gather(clouds(points), len(rows))
+    except _SizesDiffer:
+        points = DEFAULT_POINTS
+        array = gather(clouds(points), len(rows))
     notes = [*found.notes]
     if len(rows) < found.count:
         notes.append(
@@ -103,34 +124,10 @@ def load_dataset(
         up_axis,
         found.names and tuple(found.names[row] for row in rows),
         tuple(notes),
-        faces,
+        faces or None,
+        mirrored=found.mirrored and up_axis == found.up_axis,
+        normalization=spheres if normalize else None,
     )
-
-
-def _meshes(source: Source, rows: np.ndarray, normalize: bool) -> Iterator[tuple[Any, Any]]:
-    for row, shape in zip(rows, source.read(rows), strict=True):
-        if shape.faces is None:
-            name = source.names[row] if source.names else f"shape {row}"
-            raise ValueError(f"Cannot use {name} as a mesh: it has no faces.")
-        yield to_unit_sphere(shape.vertices) if normalize else shape.vertices, shape.faces
-
-
-def as_cloud(
-    shape: Shape, name: str, count: int, seed: int = 0, spread_first: bool = False
-) -> np.ndarray:
-    """`count` points of a shape. The draw depends on its name's stem, not on the other shapes."""
-    vertices = shape.vertices
-    if not len(vertices) or not np.isfinite(vertices).all():
-        raise ValueError(f"Cannot use {name}: it is empty, or holds NaN or infinite values.")
-    if shape.faces is None and (len(vertices) == count or (spread_first and len(vertices) > count)):
-        return vertices[:count]
-    rng = np.random.default_rng([seed, zlib.crc32(os.fsencode(Path(name).stem))])
-    if shape.faces is None:
-        return resample(vertices, count, rng)
-    try:
-        return sample_surface(vertices, shape.faces, count, rng)
-    except ValueError as error:
-        raise ValueError(f"Cannot use {name}: {error}.") from error
 
 
 def _rows_of(source: Source, classes: Sequence[str] | None) -> np.ndarray:
@@ -140,17 +137,18 @@ def _rows_of(source: Source, classes: Sequence[str] | None) -> np.ndarray:
         return np.arange(source.count)
     if source.class_names is None or source.labels is None:
         raise ValueError("Classes can be chosen only from data that names its classes.")
-    present = {source.class_names[label]: label for label in np.unique(source.labels)}
-    if lacking := [name for name in classes if name not in present]:
-        raise ValueError(f"The data has no {', '.join(lacking)}, only {', '.join(present)}.")
-    return np.flatnonzero(np.isin(source.labels, [present[name] for name in classes]))
+    chosen, present = find_names(classes, source.class_names), np.unique(source.labels)
+    if lacking := [name for name, i in zip(classes, chosen, strict=True) if i not in present]:
+        others = ", ".join(source.class_names[label] for label in present)
+        raise ValueError(f"The data has no {', '.join(lacking)}, only {others}.")
+    return np.flatnonzero(np.isin(source.labels, chosen))
 
 
-def _open(source: PathLike | Sequence[PathLike], split: str) -> Source:
+def _open(source: PathLike | Sequence[PathLike], split: str, normals: bool) -> Source:
     given = [source] if isinstance(source, str | os.PathLike) else list(source)
     name = os.fspath(given[0]) if len(given) == 1 else ""
     if re.fullmatch(r"[a-z]\w*(/\w+)?(:[\d.*]+)?", name) and not Path(name.split("/")[0]).exists():
-        return tfds_source(name, split)
+        return tfds_source(name, split, normals)
     paths = [path for pattern in given for path in _matches(Path(pattern).expanduser())]
     suffixes = {path.suffix.lower() for path in paths}
     if len(paths) == 1 and paths[0].is_dir():

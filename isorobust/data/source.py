@@ -26,5 +26,6 @@ class Source:
     up_axis: str | None = None
     names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
+    mirrored: bool = False
     raw: bool = False
     spread_first: bool = False

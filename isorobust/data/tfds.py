@@ -8,7 +8,7 @@ from isorobust.data.files import Shape
 from isorobust.data.source import Source
 
 
-def tfds_source(name: str, split: str) -> Source:
+def tfds_source(name: str, split: str, normals: bool) -> Source:
     """Builds the dataset if need be. It must have the features `points` or `pc`, and `label`."""
     import tensorflow_datasets as tfds
 
@@ -37,8 +37,9 @@ def tfds_source(name: str, split: str) -> Source:
 
     def read(rows: np.ndarray) -> Iterator[Shape]:
         wanted = set(rows)
-        clouds = examples.map(lambda example: example[key]).as_numpy_iterator()
-        return (Shape(cloud) for row, cloud in enumerate(clouds) if row in wanted)
+        for row, example in enumerate(examples.as_numpy_iterator()):
+            if row in wanted:
+                yield Shape(example[key], normals=example.get("normals") if normals else None)
 
     labels, metadata = column("label"), builder.info.metadata or {}
     return Source(
@@ -49,6 +50,7 @@ def tfds_source(name: str, split: str) -> Source:
         metadata.get("up_axis"),
         names=tuple(name.decode() for name in column("name")) if "name" in features else None,
         notes=tuple(metadata.get("notes", ())),
+        mirrored=builder.name.startswith("modelnet") and metadata.get("up_axis") == "y",
         raw=metadata.get("raw", False),
         spread_first=metadata.get("spread_first", False),
     )

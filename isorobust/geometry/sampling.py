@@ -2,18 +2,24 @@
 
 import numpy as np
 
-AXES = ("x", "y", "z")
+from isorobust.geometry.axes import AXES
+from isorobust.geometry.padding import centroid, padding_mask
 
 
 def sample_surface(
-    vertices: np.ndarray, faces: np.ndarray, count: int, rng: np.random.Generator
+    vertices: np.ndarray,
+    faces: np.ndarray,
+    count: int,
+    rng: np.random.Generator,
+    normals: bool = False,
 ) -> np.ndarray:
-    """`count` points, uniform by area over the triangles."""
+    """`count` points, uniform by area. With `normals`, each has its triangle's normal too."""
     # One row per coordinate: NumPy is several times slower along an axis of length 3.
     origin, first, second = vertices.T.take(faces.T, axis=1).swapaxes(0, 1)
     u, v = first - origin, second - origin
-    normals = u[[1, 2, 0]] * v[[2, 0, 1]] - u[[2, 0, 1]] * v[[1, 2, 0]]
-    areas = np.cumsum(np.sqrt((normals**2).sum(axis=0)))
+    crossed = u[[1, 2, 0]] * v[[2, 0, 1]] - u[[2, 0, 1]] * v[[1, 2, 0]]
+    lengths = np.sqrt((crossed**2).sum(axis=0))
+    areas = np.cumsum(lengths)
     if not len(areas) or not areas[-1] > 0:
         raise ValueError("the mesh has no area to sample")
     share, along, across = rng.random((3, count))
@@ -21,28 +27,50 @@ def sample_surface(
     # The root makes up for the triangle being wider at its far side.
     along = np.sqrt(along)
     origin, u, v = (values.take(chosen, axis=1) for values in (origin, u, v))
-    return (origin + along * (u + across * (v - u))).T
+    points = origin + along * (u + across * (v - u))
+    return (np.vstack([points, crossed[:, chosen] / lengths[chosen]]) if normals else points).T
 
 
-def resample(cloud: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-    """`count` of the points: a random subset, or all of them and then random repeats."""
-    if count <= len(cloud):
-        return cloud[np.sort(rng.choice(len(cloud), count, replace=False))]
-    repeats = np.resize(rng.permutation(len(cloud)), count - len(cloud))
-    return np.concatenate([cloud, cloud[repeats]])
+def resample(
+    cloud: np.ndarray, count: int, rng: np.random.Generator, spread_first: bool = False
+) -> np.ndarray:
+    """`count` of the points, never padding: a subset, or all of them and then random repeats.
+
+    The subset is random, unless `spread_first` says that the first points are an even sample.
+    """
+    rows = np.flatnonzero(~padding_mask(cloud))
+    if count > len(rows):
+        rows = np.concatenate([rows, np.resize(rng.permutation(rows), count - len(rows))])
+    elif not spread_first:
+        rows = np.sort(rng.choice(rows, count, replace=False))
+    return cloud[rows[:count]]
 
 
 def to_unit_sphere(clouds: np.ndarray) -> np.ndarray:
     """Clouds `(..., N, D)` in float32, centred on their mean, their farthest point at distance 1.
 
-    The work is in float64, so that survey coordinates in the millions keep their detail.
+    Padding stays at the origin, and counts towards neither the mean nor the distance.
     """
-    result = np.array(clouds.mT, np.float64, order="C")
-    points = result[..., :3, :]
-    points -= points.mean(axis=-1, keepdims=True)
-    radius = np.sqrt((points**2).sum(axis=-2, keepdims=True).max(axis=-1, keepdims=True))
-    points /= np.where(radius > 0, radius, 1)
-    return np.ascontiguousarray(result.mT, np.float32)
+    return normalized(clouds, padding_mask(clouds))[0]
+
+
+def normalized(clouds: np.ndarray, padding: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`to_unit_sphere` with the padding `(..., N, 1)` given, and each centre and radius `(..., 4)`.
+
+    The work is in float64, so that survey coordinates in the millions keep their detail. Points
+    that all coincide get the radius 1.
+    """
+    # Each coordinate is contiguous in memory, which makes the sums several times faster.
+    result = np.array(clouds.mT, np.float64, order="C").mT
+    points = result[..., :3]
+    centre = centroid(points, padding) if padding.any() else points.mean(axis=-2, keepdims=True)
+    points -= centre
+    points[padding[..., 0]] = 0
+    radius = np.sqrt((points**2).sum(axis=-1, keepdims=True).max(axis=-2, keepdims=True))
+    radius[radius == 0] = 1
+    points /= radius
+    sphere = np.concatenate([centre, radius], axis=-1)[..., 0, :]
+    return np.ascontiguousarray(result, np.float32), sphere
 
 
 def swap_axes(clouds: np.ndarray, first: str, second: str, normals: bool = False) -> np.ndarray:
