@@ -13,11 +13,12 @@ from isorobust.data.dataset import at_rows, same_size_groups
 from isorobust.devices import naming_batch_size
 from isorobust.distribution import Team
 from isorobust.estimators.detection import Behaviour, connect, observe
+from isorobust.estimators.draws import Draws
 from isorobust.estimators.faces import faces_input
 from isorobust.estimators.feedback import Feedback
 from isorobust.estimators.graphs import Graph
 from isorobust.estimators.passes import Passes, are_close
-from isorobust.estimators.victims import Function, TensorFlowVictim, Victim
+from isorobust.estimators.victims import ArtVictim, Function, TensorFlowVictim, Victim
 from isorobust.geometry.meshes import SharedFaces, checked_faces_of_each
 
 # Checked triangles for each shape, or None for clouds.
@@ -66,6 +67,8 @@ class Estimator:
         # Whether clouds pass through a defence such as `SOR` on their way in.
         self.is_filtered = any(hasattr(part, "filters_input") for part in (preprocess, *layers))
         self._behaviour: Behaviour | None = None
+        self._draws = Draws()
+        self._notes: list[str] = []
 
     def prepare(self, clouds: Any, faces: Any = None) -> Behaviour:
         """Finds out, from the first shapes it gets, how to call the victim."""
@@ -82,8 +85,9 @@ class Estimator:
                 faces = checked_faces_of_each(faces, clouds)
                 self._sample.append(np.array([faces[0]] * 2))
                 shared = isinstance(faces, SharedFaces)
-            self._victim: Victim = self._connect(self._sample, mesh, shared)
-            self._behaviour = observe(self._victim, self._sample, self._outputs)
+            with self._draws.aside(), self._draws.fresh():
+                self._victim: Victim = self._connect(self._sample, mesh, shared)
+                self._behaviour = observe(self._victim, self._sample, self._outputs)
             self._forget()
         return self._behaviour
 
@@ -113,21 +117,45 @@ class Estimator:
             raise RuntimeError("This estimator has seen no clouds yet: call prepare(clouds).")
         return self._behaviour
 
-    def predict(self, clouds: Any, batch_size: int = 32, faces: Any = None) -> np.ndarray:
-        """The class `(B,)` that the user's own, unmodified model gives each shape."""
-        predictions = np.zeros(len(clouds), np.int64)
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """Sentences on what has been found out about the model so far, and what was done."""
+        return tuple(self._notes)
+
+    @property
+    def clip_values(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """An ART classifier's least and greatest inputs, which broadcast against `(N, D)`."""
+        if not isinstance(self._victim, ArtVictim) or self.fn.clip_values is None:
+            return None
+        # ART's bounds broadcast against the classifier's own layout, maybe with a batch axis.
+        bounds = (np.atleast_2d(bound) for bound in self.fn.clip_values)
+        low, high = (bound.reshape(bound.shape[-2:]) for bound in bounds)
+        return (low.T, high.T) if self._victim.channels_first else (low, high)
+
+    def reseed(self, seed: int) -> None:
+        """Makes the draws of a model that samples follow from `seed`, fresh in each pass."""
+        self._draws.reseed(seed)
+
+    def scores(self, clouds: Any, batch_size: int = 32, faces: Any = None) -> np.ndarray:
+        """The scores `(B, C)`, or labels `(B,)`, of the user's own, unmodified model."""
         if not len(clouds):
-            return predictions
+            return np.zeros(0, np.int64)
         faces = checked_faces_of_each(faces if self.takes_faces else None, clouds)
-        gives_labels = self.prepare(clouds, faces).outputs == "labels"
+        classes = self.prepare(clouds, faces).num_classes
+        scores = np.zeros((len(clouds), classes)) if classes else np.zeros(len(clouds), np.int64)
         for rows in self.groups(clouds, faces, batch_size):
             batch = np.array(at_rows(clouds, rows), np.float32)
-            with naming_batch_size(batch_size):
+            with naming_batch_size(batch_size), self._draws.fresh():
                 output = self._unmodified(batch, *self.faces_at(faces, rows))
             if np.isnan(output).any():
                 raise ValueError("The model returns NaN for a cloud with finite coordinates.")
-            predictions[rows] = output.reshape(-1) if gives_labels else output.argmax(axis=1)
-        return predictions
+            scores[rows] = output if classes else output.reshape(-1)
+        return scores
+
+    def predict(self, clouds: Any, batch_size: int = 32, faces: Any = None) -> np.ndarray:
+        """The class `(B,)` that the user's own, unmodified model gives each shape."""
+        scores = self.scores(clouds, batch_size, faces)
+        return scores.argmax(axis=1) if scores.ndim == 2 else scores
 
     def groups(self, clouds: Any, faces: Faces, limit: int) -> Iterator[np.ndarray]:
         """Indices of shapes that the victim can take in one batch, at most `limit` at a time."""
@@ -171,7 +199,8 @@ class Estimator:
         score = "margin" if gradient is True else gradient or None
         softness = tf.zeros_like(labels) if softness is None else softness
         goal = labels, targeted, tf.cast(softness, tf.float32)
-        return self.passes.feedback(score, clouds, goal, given)
+        with self._draws.fresh():
+            return self.passes.feedback(score, clouds, goal, given)
 
     def neighbourhoods(self, clouds: Any) -> list[Any]:
         """What the victim finds in float32 clouds and no isometry changes. For most, nothing."""
@@ -190,7 +219,8 @@ class Estimator:
     @property
     def has_gradients(self) -> bool:
         """Whether gradients reach the clouds."""
-        return self.passes.has_gradients
+        with self._draws.aside(), self._draws.fresh():
+            return self.passes.has_gradients
 
     @property
     def in_graph(self) -> bool:
