@@ -119,7 +119,7 @@ def test_polygons_become_fans_and_vertices_keep_their_order(read, name, content)
         ("a.ply", "junk", ""),
         ("a.stl", "junk", "no points"),
         ("a.pcd", "junk", ""),
-        ("a.las", "", "known endings"),
+        ("a.e57", "", "known endings"),
     ],
 )
 def test_a_broken_or_ambiguous_file_is_named_with_its_cause(read, name, content, cause):

@@ -4,12 +4,12 @@ import re
 
 import numpy as np
 
-from isorobust.data.formats.text import NUMBER, check_text
+from isorobust.data.formats.text import NUMBER, check_cells
 
 
 def parse_spectrum(text: str) -> np.ndarray:
     """One column, perhaps beside row numbers and below a title, or else one row."""
-    check_text(text)
+    check_cells(text)
     text = re.sub(r"\A[,;\t]0\r?\n", "\n", text)  # The header that pandas gives a bare column.
     lines = [re.sub(r"#.*|[\"\[\]]", "", line).strip(" \t,;|") for line in text.splitlines()]
     # Commas mark decimals only in a file whose numbers have no points.

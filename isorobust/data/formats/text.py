@@ -3,8 +3,13 @@
 import csv
 import dataclasses
 import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
 
 import numpy as np
+
+from isorobust.data.formats.content import read_text
+from isorobust.data.formats.shape import Shape, normal_columns
 
 # How far down the first row of points may be, and how many rows decide what a column is.
 LOOKAHEAD = 200
@@ -14,6 +19,9 @@ SPREADSHEET_ERROR = r"#(DIV/0!|N/A|NAME\?|[A-Z]+!|##+(?=[,;\t]-?\d))"
 SURVEY_NAMES = {"easting": "x", "east": "x", "northing": "y", "north": "y", "elevation": "z"}
 INDEX_NAMES = ("", "id", "index", "idx", "no", "nr", "n", "point", "pointid", "unnamed")
 
+# Gives the chosen columns of all rows.
+ColumnReader = Callable[[list[int]], np.ndarray]
+
 
 @dataclasses.dataclass(frozen=True)
 class _Layout:
@@ -21,33 +29,56 @@ class _Layout:
 
     first_row: int
     separator: str | None
-    width: int
-    columns: list[int]
+    header: list[str] | None
+    first_rows: list[list[str]]
 
 
-def parse_table(text: str) -> np.ndarray:
-    """The xyz columns `(N, 3)`. Where a file is ambiguous, the error says why."""
-    check_text(text)
+def read_table(path: Path) -> Shape:
+    """The points, and any normals. Where a file is ambiguous, the error says why."""
+    text = read_text(path)
+    check_cells(text)
+    if re.match(r"\s*ncols\s+\d+\s+nrows\s", text, re.IGNORECASE):
+        raise ValueError("it is an Esri grid of heights, not a table of points: export it as XYZ")
     lines = text.splitlines()
     layout = _find_layout(lines[:LOOKAHEAD])
+    _check_counts(lines, layout)
     try:
         table = np.loadtxt(lines[layout.first_row :], delimiter=layout.separator, ndmin=2)
-        points = table[:, layout.columns]
     except ValueError:
-        points = _parse_untidy(lines, layout)
-    above = [line.strip(" \t,;") for line in lines[: layout.first_row]]
-    counts = [int(line) for line in above if line.isdecimal()]
-    if counts and counts[-1] > len(points):
-        raise ValueError(
-            f"a line at its top announces {counts[-1]} points, and it has {len(points)}"
-        )
-    return points
+        table = None
+
+    def read(required: list[int], optional: Sequence[int] = ()) -> np.ndarray:
+        if table is None:
+            return _parse_untidy(lines, layout, required, optional)
+        return table.take([*required, *optional], axis=1)
+
+    xyz = _xyz_columns(layout.header, layout.first_rows, read)
+    normals = _normal_columns(layout, xyz)
+    values = read(xyz, normals)
+    return Shape(values[:, :3], normals=values[:, 3:] if normals else None)
 
 
-def check_text(text: str) -> None:
+def _check_counts(lines: list[str], layout: _Layout) -> None:
+    """Holds a PTS file's scans to the count above each, and blanks the counts between them."""
+    top = [row for row in range(layout.first_row) if _is_count(lines[row])][-1:]
+    if not top:
+        return
+    inner = [row for row in range(layout.first_row, len(lines)) if _is_count(lines[row])]
+    for row, end in zip(top + inner, [*inner, len(lines)], strict=True):
+        announced = int(lines[row].strip(" \t,;"))
+        held = sum(map(bool, map(str.strip, lines[max(row + 1, layout.first_row) : end])))
+        # A lone number at the top may be a title, such as a year, and so too small for a count.
+        if announced > held or (inner and announced < held):
+            raise ValueError(f"line {row + 1} announces {announced} points, and {held} follow it")
+        lines[row] = ""
+
+
+def _is_count(line: str) -> bool:
+    return line.strip(" \t,;").isdecimal()
+
+
+def check_cells(text: str) -> None:
     """Refuses what would otherwise be misread in silence."""
-    if "\0" in text[:1000]:
-        raise ValueError("it is binary or UTF-16: save it as UTF-8 text")
     if "#" in text and (failed := re.search(SPREADSHEET_ERROR, text)):
         line = text.count("\n", 0, failed.start()) + 1
         raise ValueError(f"line {line} holds the spreadsheet error {failed[0]}")
@@ -81,9 +112,9 @@ def _find_layout(lines: list[str]) -> _Layout:
                 and not is_list
                 and not _is_heading(cells, separator, lines[number:])
             ):
-                rows = [row for rest in lines[number:] if (row := _cells(rest, separator))]
+                rows = [_cells(rest, separator) for rest in lines[number:] if not _is_count(rest)]
                 header = _header(lines[:number], separator, len(cells))
-                return _Layout(number, separator, len(cells), _xyz_columns(header, rows))
+                return _Layout(number, separator, header, list(filter(None, rows)))
     raise ValueError("it has no row with three plain numbers, such as 1.5 -2 3e4")
 
 
@@ -126,13 +157,15 @@ def _header(above: list[str], separator: str | None, width: int) -> list[str] | 
 
 def _column_name(cell: str) -> str:
     name = re.sub(r"[^a-z]", "", cell.lower())
+    if normal := re.fullmatch(r"(?:n|norm|normals?)([xyz])|([xyz])norm(?:al)?", name):
+        return f"n{normal[1] or normal[2]}"
     axis = re.fullmatch(r"(?:p|pos|position|point|coord)?([xyz])(?:m|mm|cm|pos|coord\w*)?", name)
     return axis[1] if axis else SURVEY_NAMES.get(name, name)
 
 
-def _xyz_columns(header: list[str] | None, rows: list[list[str]]) -> list[int]:
+def _xyz_columns(header: list[str] | None, rows: list[list[str]], read: ColumnReader) -> list[int]:
     if header and set("xyz") <= set(header):
-        return _named_columns(header, rows)
+        return _named_columns(header, rows, read)
     numeric = _numeric(rows[0])
     if header and len(numeric) > 3:
         if len(numeric) > 4 or header[0] not in INDEX_NAMES:
@@ -142,10 +175,10 @@ def _xyz_columns(header: list[str] | None, rows: list[list[str]]) -> list[int]:
         raise ValueError("commas seem to mark both decimals and columns: save it with semicolons")
     if rows[0] == ["0", "1", "2"] and str(rows[1:3]).count(".") == 6:
         raise ValueError("its first row, 0 1 2, may be a header or a point: add the header x y z")
-    return numeric[1:4] if len(numeric) > 3 and _has_index(rows) else numeric[:3]
+    return numeric[1:4] if len(numeric) > 3 and _has_index(rows, read) else numeric[:3]
 
 
-def _named_columns(header: list[str], rows: list[list[str]]) -> list[int]:
+def _named_columns(header: list[str], rows: list[list[str]], read: ColumnReader) -> list[int]:
     if any(header.count(axis) > 1 for axis in "xyz"):
         raise ValueError("its header names x, y or z twice")
     width, columns = len(rows[0]), [header.index(axis) for axis in "xyz"]
@@ -153,46 +186,96 @@ def _named_columns(header: list[str], rows: list[list[str]]) -> list[int]:
         return columns
     if width == 3:  # The names are part of a title.
         return [sorted(columns).index(column) for column in columns]
-    if len(header) == width - 1 and (0 not in _numeric(rows[0]) or _has_index(rows)):
+    if len(header) == width - 1 and (0 not in _numeric(rows[0]) or _has_index(rows, read)):
         return [column + 1 for column in columns]  # R names no column for its row names.
     # Whole numbers in twice the columns would be decimal commas between commas.
-    if max(columns) == 2 and (len(header) > width or "." in str(rows)) and not _has_index(rows):
+    if (
+        max(columns) == 2
+        and (len(header) > width or "." in str(rows))
+        and not _has_index(rows, read)
+    ):
         return columns
     raise ValueError(f"its header names {len(header)} columns, but its rows have {width}")
 
 
-def _has_index(rows: list[list[str]]) -> bool:
+def _has_index(rows: list[list[str]], read: ColumnReader) -> bool:
     """Whether the first column counts the rows."""
     if len(rows) < 2 or not all(row[0].isdecimal() for row in rows):
         return False
     values = np.array([row[0] for row in rows], float)
-    if values[0] <= 1 and (np.diff(values) == 1).all():
+    counted = _counted_rows(values)
+    if counted == len(values):
+        values = read([0])[:, 0]
+        counted = _counted_rows(values)
+    if counted == len(values) and values[0] <= 1:
         return True
-    if len(np.unique(values)) == len(values) > 2 and (
-        np.all(np.diff(values) > 0) or "." in str(rows)
-    ):
+    repeats = len(np.unique(values)) < len(values)
+    # Along a raster's first line x counts while y stays, and the next line repeats the same x.
+    if repeats and len({tuple(row[1:2]) for row in rows[:counted]}) == 1:
+        return False
+    may_restart = counted > 4 and counted < len(values)
+    is_distinct = not repeats and len(values) > 2
+    if may_restart or (is_distinct and (np.all(np.diff(values) > 0) or "." in str(rows))):
         raise ValueError("its first column may be point numbers or x: add a header with x, y and z")
     return False
 
 
-def _parse_untidy(lines: list[str], layout: _Layout) -> np.ndarray:
+def _counted_rows(values: np.ndarray) -> int:
+    """How many values at the start go up by one each."""
+    return 1 + int(np.append(np.diff(values) == 1, False).argmin())
+
+
+def _normal_columns(layout: _Layout, xyz: list[int]) -> list[int]:
+    """Those that the header names, or without names those of unit length."""
+    header, rows = layout.header or [], layout.first_rows
+    width = len(rows[0])
+    if set("xyz") <= set(header):
+        shift = xyz[0] - header.index("x")
+        if {"nx", "ny", "nz"} <= set(header):
+            columns = [header.index(f"n{axis}") + shift for axis in "xyz"]
+            return columns if min(columns) >= 0 and max(columns) < width else []
+        if len(header) + shift >= width:
+            return []
+    further = [column for column in _numeric(rows[0]) if column > max(xyz)]
+    found = normal_columns(_to_floats([_optional(row, further) for row in rows], len(rows)))
+    return further[found] if found else []
+
+
+def _optional(cells: list[str], columns: Sequence[int]) -> str:
+    """The cells of these columns as one text, with NaN for any that is no number."""
+    chosen = (cells[column] if column < len(cells) else "" for column in columns)
+    return " ".join(cell if NUMBER.fullmatch(cell) else "nan" for cell in chosen)
+
+
+def _to_floats(texts: list[str], row_count: int) -> np.ndarray:
+    words = " ".join(texts).replace(",", ".").replace("−", "-").split()
+    return np.array(words, float).reshape(row_count, -1)
+
+
+def _parse_untidy(
+    lines: list[str], layout: _Layout, required: list[int], optional: Sequence[int]
+) -> np.ndarray:
     """Row by row, for decimal commas, quotes, text columns and empty rows, or to name a fault."""
     values: list[str] = []
-    last = max(layout.columns)
+    extras: list[str] = []
+    width, last = len(layout.first_rows[0]), max(required)
     for number, line in enumerate(lines[layout.first_row :], layout.first_row + 1):
         if not (cells := _cells(line, layout.separator)):
             continue
         # Only white space hides a missing cell. After other separators, later ones may be empty.
-        fits = len(cells) == layout.width or (layout.separator and len(cells) > last)
-        if layout.separator == "," and len(cells) > layout.width:
-            fits = not _numeric(cells[layout.width :])
+        fits = len(cells) == width or (layout.separator and len(cells) > last)
+        if layout.separator == "," and len(cells) > width:
+            fits = not _numeric(cells[width:])
         if not fits:
-            raise ValueError(f"line {number} ({line[:60]!r}) does not have {layout.width} columns")
-        for column in layout.columns:
+            raise ValueError(f"line {number} ({line[:60]!r}) does not have {width} columns")
+        for column in required:
             if not NUMBER.fullmatch(cells[column]):
                 raise ValueError(f"line {number} has {cells[column]!r} where a number must be")
             values.append(cells[column])
+        if optional:
+            extras.append(_optional(cells, optional))
     numbers = " ".join(values)
     if "," in numbers and "." in numbers:
         raise ValueError("its numbers hold both commas and points, so either may mark thousands")
-    return np.array(numbers.replace(",", ".").replace("−", "-").split(), float).reshape(-1, 3)
+    count = len(values) // len(required)
+    return np.hstack([_to_floats([numbers], count), _to_floats(extras, count)])
