@@ -14,6 +14,8 @@ from isorobust.models.layers import PointwiseBlock
 
 MAP_WIDTHS = (80, 160, 320, 640, 320, 160, 80)
 STYLE_STEPS = 10
+# Half precision is too coarse for coordinates, and for the differences of `style_transfer`.
+FLOAT32: dict[str, Any] = {"dtype": "float32"}
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -47,7 +49,7 @@ class SpectralAutoencoder(keras.Model):
         decoder: keras.Layer | None = None,
         **kwargs: Any,
     ) -> None:
-        super().__init__(**kwargs)
+        super().__init__(**kwargs | FLOAT32)
         self.num_vertices, self.k, self.latent = int(num_vertices), int(k), int(latent)
         self.clouds, self.alpha = clouds, alpha
         self.encoder = _encoder(clouds, latent) if encoder is None else encoder
@@ -206,19 +208,28 @@ class SpectralAutoencoder(keras.Model):
 
 def _encoder(clouds: bool, latent: int) -> keras.Model:
     if clouds:
-        front, widths = [PointwiseBlock(64), PointwiseBlock(128, pool=True)], [64, latent]
+        front = [PointwiseBlock(64, **FLOAT32), PointwiseBlock(128, pool=True, **FLOAT32)]
+        widths = [64, latent]
     else:
-        front, widths = [layers.Flatten()], [300, 200, latent]
-    return keras.Sequential([*front, *(layers.Dense(units, "tanh") for units in widths)])
+        front, widths = [layers.Flatten(**FLOAT32)], [300, 200, latent]
+    return _chain(*front, *(_dense(units, "tanh") for units in widths))
 
 
 def _decoder(num_vertices: int, latent: int) -> keras.Model:
-    hidden = keras.Input((latent,)), layers.Dense(200, "tanh"), layers.Dense(3 * num_vertices)
-    return keras.Sequential([*hidden, layers.Reshape((num_vertices, 3))])
+    hidden = keras.Input((latent,)), _dense(200, "tanh"), _dense(3 * num_vertices)
+    return _chain(*hidden, layers.Reshape((num_vertices, 3), **FLOAT32))
 
 
 def _map(inputs: int, outputs: int) -> keras.Model:
-    hidden = [
-        layers.Dense(units, "selu", kernel_initializer="lecun_normal") for units in MAP_WIDTHS
-    ]
-    return keras.Sequential([keras.Input((inputs,)), *hidden, layers.Dense(outputs)])
+    hidden = [_dense(units, "selu", kernel_initializer="lecun_normal") for units in MAP_WIDTHS]
+    return _chain(keras.Input((inputs,)), *hidden, _dense(outputs))
+
+
+def _dense(units: int, activation: str | None = None, **options: Any) -> keras.Layer:
+    return layers.Dense(units, activation, **options, **FLOAT32)
+
+
+def _chain(*parts: Any) -> keras.Model:
+    model = keras.Sequential(list(parts))
+    model.dtype_policy = "float32"  # It would cast its input to the global policy's type.
+    return model

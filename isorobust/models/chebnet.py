@@ -10,6 +10,7 @@ from keras import layers, ops
 from isorobust.geometry import Tensor
 from isorobust.geometry.batches import pick, scatter
 from isorobust.models.classifier import CloudClassifier
+from isorobust.models.layers import GeometryLayer, logits_layer
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -41,11 +42,11 @@ class ChebNet(CloudClassifier):
             features = layers.ReLU()(layers.BatchNormalization(momentum=0.9)(features))
         features = MeshPooling()([layers.Dense(128, "relu")(features), faces])
         features = layers.Dropout(0.2)(layers.BatchNormalization(momentum=0.9)(features))
-        return layers.Dense(num_classes, name="logits")(features)
+        return logits_layer(num_classes)(features)
 
 
 @keras.saving.register_keras_serializable("isorobust")
-class Chebyshev(keras.Layer):
+class Chebyshev(GeometryLayer):
     """T₀(L)·x to Tₖ₋₁(L)·x side by side, for `[x, faces]`. L takes the mean over neighbours."""
 
     def __init__(self, terms: int, **kwargs: Any) -> None:
@@ -97,7 +98,7 @@ class ShapeProducts(Chebyshev):
 
 
 @keras.saving.register_keras_serializable("isorobust")
-class MeshPooling(keras.Layer):
+class MeshPooling(GeometryLayer):
     """The mean over the vertices that faces use."""
 
     def call(self, inputs: Sequence[Tensor]) -> Tensor:

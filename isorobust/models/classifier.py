@@ -6,6 +6,7 @@ from typing import Any, Self
 import keras
 
 from isorobust.geometry import Tensor
+from isorobust.models.layers import logits_layer
 
 # What a model knows of its training data, with the values for a model that says nothing.
 DATA_CONVENTIONS = {"class_names": None, "up_axis": None, "mirrored": False}
@@ -74,7 +75,7 @@ class LocalClassifier(CloudClassifier):
         points = keras.Input((None, 3))
         finder = keras.Model(points, self.find(points), name="finder")
         inputs = [points, *(keras.Input(f.shape[1:], dtype=f.dtype) for f in finder.outputs)]
-        logits = keras.layers.Dense(num_classes, name="logits")(self.describe(*inputs))
+        logits = logits_layer(num_classes)(self.describe(*inputs))
         return keras.Model(inputs, logits, name="body")([clouds, *finder(clouds)])
 
     def neighbourhoods(self, clouds: Tensor) -> list[Tensor]:

@@ -8,7 +8,13 @@ from isorobust.geometry import Tensor, neighbours, ordering
 from isorobust.geometry.batches import pick, scatter
 from isorobust.models.classifier import LocalClassifier
 from isorobust.models.grouping import LEAST_NEIGHBOURS, Pick, Shape, scaled
-from isorobust.models.layers import NormalisedLinear, dense_blocks, dense_head, mean_outer
+from isorobust.models.layers import (
+    GeometryLayer,
+    NormalisedLinear,
+    dense_blocks,
+    dense_head,
+    mean_outer,
+)
 from isorobust.models.pooling import max_of_neighbours
 
 NEIGHBOURS = 20
@@ -37,7 +43,7 @@ class DGCNN(LocalClassifier):
 
 
 @keras.saving.register_keras_serializable("isorobust")
-class CanonicalOrder(keras.Layer):
+class CanonicalOrder(GeometryLayer):
     """An order `(B, N)` in which ties between neighbours do not depend on the caller's listing."""
 
     def call(self, clouds: Tensor) -> Tensor:
@@ -48,7 +54,7 @@ class CanonicalOrder(keras.Layer):
 
 
 @keras.saving.register_keras_serializable("isorobust")
-class FindNearest(keras.Layer):
+class FindNearest(GeometryLayer):
     """Each point's nearest points, itself included. A small cloud's fewer ones repeat."""
 
     def call(self, features: Tensor) -> Tensor:

@@ -12,6 +12,7 @@ from keras import ops
 
 from isorobust.geometry import Tensor, neighbours, ordering
 from isorobust.geometry.batches import pick
+from isorobust.models.layers import GeometryLayer
 
 Shape = tuple[int | None, ...]
 
@@ -28,7 +29,7 @@ def scaled(count: Tensor, clouds: Tensor, least: int = 1) -> Tensor:
 
 
 @keras.saving.register_keras_serializable("isorobust")
-class FindBalls(keras.Layer):
+class FindBalls(GeometryLayer):
     """The neighbourhoods of a hierarchy: clouds to `[order, *balls]`.
 
     `order` lists the points farthest first, so each level's centres are the first points of the
@@ -63,7 +64,7 @@ class FindBalls(keras.Layer):
 
 
 @keras.saving.register_keras_serializable("isorobust")
-class Pick(keras.Layer):
+class Pick(GeometryLayer):
     """The rows of `(B, N, C)` values at indices `(B, ...)`."""
 
     def call(self, values: Tensor, indices: Tensor) -> Tensor:
@@ -74,7 +75,7 @@ class Pick(keras.Layer):
 
 
 @keras.saving.register_keras_serializable("isorobust")
-class Centres(keras.Layer):
+class Centres(GeometryLayer):
     """The points `(B, M, 3)` that balls `(B, M, K)` are around."""
 
     def call(self, points: Tensor, balls: Tensor) -> Tensor:

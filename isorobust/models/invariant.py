@@ -10,6 +10,7 @@ from isorobust.geometry.batches import pick
 from isorobust.geometry.frames import scored_frames
 from isorobust.geometry.isometries import turn
 from isorobust.models.classifier import DATA_CONVENTIONS
+from isorobust.models.layers import GeometryLayer
 
 # Two axes can lack any skew, which ties four frames.
 LEAST_FRAMES = 4
@@ -69,7 +70,7 @@ class RotationInvariant(keras.Model):
         return wrapper
 
 
-class CanonicalViews(keras.Layer):
+class CanonicalViews(GeometryLayer):
     """Clouds to K views of each, `(B·K, N, 3)`, and their weights `(B, K)`. In training, K is 1."""
 
     def __init__(self, reflections: bool, frames: int, **kwargs: Any) -> None:
@@ -102,7 +103,7 @@ class CanonicalViews(keras.Layer):
         return keras.KerasTensor((None, *clouds.shape[1:])), keras.KerasTensor((None, None))
 
 
-class WeightedMean(keras.Layer):
+class WeightedMean(GeometryLayer):
     """Outputs `(B·K, C)` and weights `(B, K)` to `(B, C)`."""
 
     def call(self, outputs: Tensor, weights: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """Layers shared by the point networks."""
 
+import functools
 from typing import Any
 
 import keras
@@ -7,6 +8,16 @@ from keras import ops
 
 from isorobust.geometry import Tensor
 from isorobust.models.pooling import max_of_linear
+
+
+class GeometryLayer(keras.Layer):
+    """A layer that computes in float32 under any Keras precision policy.
+
+    Half precision would pick other neighbours and frames, and overflow in sums over a cloud.
+    """
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs | {"dtype": "float32"})
 
 
 class NormalisedLinear(keras.Layer):
@@ -31,22 +42,22 @@ class NormalisedLinear(keras.Layer):
 
     def add_weights(self, width: int) -> None:
         units = (self.units,)
-        self.kernel = self.add_weight((width, *units), "glorot_uniform", name="kernel")
-        self.gamma = self.add_weight(units, "ones", name="gamma")
-        self.beta = self.add_weight(units, "zeros", name="beta")
-        self.moving_mean = self.add_weight(units, "zeros", trainable=False, name="moving_mean")
-        self.moving_variance = self.add_weight(
-            units, "ones", trainable=False, name="moving_variance"
-        )
+        # Statistics overflow in half precision, so only the folded weights are cast to it.
+        add = functools.partial(self.add_weight, autocast=False)
+        self.kernel = add((width, *units), "glorot_uniform", name="kernel")
+        self.gamma = add(units, "ones", name="gamma")
+        self.beta = add(units, "zeros", name="beta")
+        self.moving_mean = add(units, "zeros", trainable=False, name="moving_mean")
+        self.moving_variance = add(units, "ones", trainable=False, name="moving_variance")
 
     def input_moments(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         """The mean `(1, W)` and covariance `(W, W)` of what the kernel multiplies."""
         raise NotImplementedError
 
-    def folded(self, training: bool, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def folded(self, training: bool, features: Tensor, *indices: Tensor) -> tuple[Tensor, Tensor]:
         """The kernel and bias that give the normalised output."""
         if training and self.trainable:
-            centre, covariance = self.input_moments(*inputs)
+            centre, covariance = self.input_moments(ops.cast(features, self.dtype), *indices)
             mean = ops.matmul(centre, self.kernel)[0]
             variance = ops.relu(ops.sum(self.kernel * ops.matmul(covariance, self.kernel), axis=0))
             for moving, value in ((self.moving_mean, mean), (self.moving_variance, variance)):
@@ -54,7 +65,8 @@ class NormalisedLinear(keras.Layer):
         else:
             mean, variance = self.moving_mean, self.moving_variance
         scale = self.gamma * ops.rsqrt(variance + self.epsilon)
-        return self.kernel * scale, self.beta - mean * scale
+        kernel, bias = self.kernel * scale, self.beta - mean * scale
+        return ops.cast(kernel, self.compute_dtype), ops.cast(bias, self.compute_dtype)
 
     def get_config(self) -> dict[str, Any]:
         names = ("units", "momentum", "epsilon")
@@ -116,6 +128,7 @@ class OrthogonalityPenalty(keras.Regularizer):
         self.weight = weight
 
     def __call__(self, matrices: Tensor) -> Tensor:
+        matrices = ops.cast(matrices, "float32")
         gram = ops.einsum("bij,bkj->bik", matrices, matrices)
         return self.weight * ops.sum(ops.square(gram - ops.eye(gram.shape[-1], dtype=gram.dtype)))
 
@@ -134,6 +147,11 @@ def dense_blocks(features: Tensor, *widths: int, leak: float = 0.0) -> Tensor:
     for units in widths:
         features = normalised(keras.layers.Dense(units, use_bias=False)(features), leak)
     return features
+
+
+def logits_layer(num_classes: int) -> keras.Layer:
+    """The last layer. It stays in float32, since half precision would round small margins away."""
+    return keras.layers.Dense(num_classes, name="logits", dtype="float32")
 
 
 def dense_head(features: Tensor, dropout: float = 0.0, leak: float = 0.0) -> Tensor:

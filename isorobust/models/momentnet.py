@@ -10,7 +10,7 @@ from isorobust.geometry import Tensor
 from isorobust.geometry.gaussians import gaussian_sums
 from isorobust.models.classifier import CloudClassifier
 from isorobust.models.grouping import Shape, scaled
-from isorobust.models.layers import PointwiseBlock, dense_head
+from isorobust.models.layers import GeometryLayer, PointwiseBlock, dense_head, logits_layer
 
 WIDTHS = (0.07, 0.18)
 PAIRS = list(itertools.combinations_with_replacement(range(3), 2))
@@ -29,11 +29,11 @@ class MomentNet(CloudClassifier):
         features = PointwiseBlock(128)(PointwiseBlock(96)(LocalMoments()(clouds)))
         pooled = [PointwiseBlock(768, pool=True)(features), ops.mean(features, axis=1)]
         features = dense_head(ops.concatenate(pooled, axis=-1), dropout=0.3)
-        return keras.layers.Dense(num_classes, name="logits")(features)
+        return logits_layer(num_classes)(features)
 
 
 @keras.saving.register_keras_serializable("isorobust")
-class LocalMoments(keras.Layer):
+class LocalMoments(GeometryLayer):
     """Each point with the density, mean and covariance of Gaussian windows around it.
 
     In training, clouds of under 1,024 points describe only some of their points, drawn at random.

@@ -6,7 +6,7 @@ from keras import ops
 
 from isorobust.geometry import Tensor
 from isorobust.models.classifier import CloudClassifier
-from isorobust.models.layers import OrthogonalityPenalty, PointwiseBlock, dense_head
+from isorobust.models.layers import OrthogonalityPenalty, PointwiseBlock, dense_head, logits_layer
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -21,7 +21,7 @@ class PointNet(CloudClassifier):
         features = PointwiseBlock(64)(_aligned(clouds))
         features = PointwiseBlock(128)(_aligned(features, OrthogonalityPenalty(1e-3)))
         features = dense_head(PointwiseBlock(1024, pool=True)(features), dropout=0.3)
-        return keras.layers.Dense(num_classes, name="logits")(features)
+        return logits_layer(num_classes)(features)
 
 
 def _aligned(features: Tensor, penalty: keras.Regularizer | None = None) -> Tensor:

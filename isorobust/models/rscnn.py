@@ -7,7 +7,13 @@ from isorobust.geometry import Tensor
 from isorobust.geometry.batches import pick
 from isorobust.models.classifier import LocalClassifier
 from isorobust.models.grouping import Centres, FindBalls, Pick, Shape
-from isorobust.models.layers import PointwiseBlock, dense_blocks, dense_head, normalised
+from isorobust.models.layers import (
+    GeometryLayer,
+    PointwiseBlock,
+    dense_blocks,
+    dense_head,
+    normalised,
+)
 
 LEVELS = ((512, [(0.23, 48)]), (128, [(0.32, 64)]))
 
@@ -41,7 +47,7 @@ def _convolve(relations: Tensor, neighbours: Tensor, hidden: int, units: int) ->
 
 
 @keras.saving.register_keras_serializable("isorobust")
-class Relations(keras.Layer):
+class Relations(GeometryLayer):
     """For each centre and neighbour, `(B, M, K, 10)`: distance, centre, neighbour and offset."""
 
     def call(self, points: Tensor, balls: Tensor) -> Tensor:
