@@ -1,4 +1,9 @@
-"""Keras preprocessing layers that perturb clouds `(B, N, 3)` in training and nowhere else."""
+"""Keras preprocessing layers that perturb clouds `(B, N, D)` in training and nowhere else.
+
+Each moves xyz, keeps normals perpendicular to the surface, and leaves other columns alone. Rows of
+zeros that pad a cloud stay where they are, and are left out of its centroid. Each takes `seed`, and
+`normals`: whether columns 3 to 5 are normals. By default they are if they have unit length.
+"""
 
 import math
 from typing import Any, ClassVar
@@ -9,21 +14,48 @@ from keras import ops
 from isorobust.geometry import Tensor
 from isorobust.geometry.angles import AngleRange, angle_limits
 from isorobust.geometry.isometries import noisy_rotation, rotation_matrix, turn
+from isorobust.geometry.normals import LEAST_UNIT_SHARE, LENGTH_TOLERANCE, has_normals
+from isorobust.geometry.padding import centroid, padding_mask
+
+# The moved points, and the matrices `(B, 3, 3)` that move their normals, or None if those stay.
+Moved = tuple[Tensor, Tensor | None]
 
 
 class _Augmentation(keras.Layer):
     settings: ClassVar[tuple[str, ...]]
 
-    def __init__(self, seed: int | None = None, **kwargs: Any) -> None:
-        super().__init__(**kwargs)
+    def __init__(self, seed: int | None = None, normals: bool | None = None, **kwargs: Any) -> None:
+        # In half precision a rotation would be no isometry.
+        super().__init__(**{"dtype": "float32"} | kwargs)
         self.seed = seed
+        self.normals = normals
         self.generator = keras.random.SeedGenerator(seed)
 
-    def augment(self, clouds: Tensor) -> Tensor:
+    def augment(self, points: Tensor, padding: Tensor) -> Moved:
         raise NotImplementedError
 
     def call(self, clouds: Tensor, training: bool = False) -> Tensor:
-        return self.augment(clouds) if training else clouds
+        if not training:
+            return clouds
+        padding = padding_mask(clouds, ops)
+        points, matrices = self.augment(clouds[..., :3], padding)
+        if clouds.shape[-1] < 6:
+            has_normals([clouds], self.normals)  # This refuses `normals=True`.
+        elif matrices is not None and self.normals is not False:
+            points = ops.concatenate([points, self._moved_normals(clouds, matrices)], axis=-1)
+        moved = ops.concatenate([points, clouds[..., points.shape[-1] :]], axis=-1)
+        return ops.where(padding, clouds, moved)
+
+    def _moved_normals(self, clouds: Tensor, matrices: Tensor) -> Tensor:
+        before = clouds[..., 3:6]
+        lengths, after = _length(before), turn(before, matrices)
+        after *= ops.divide_no_nan(lengths, _length(after))
+        if self.normals:
+            return after
+        # The rule of `are_unit_vectors`, in a form that can run inside a compiled train step.
+        units = ops.count_nonzero(ops.abs(lengths - 1) <= LENGTH_TOLERANCE)
+        share = ops.divide(units, ops.maximum(ops.count_nonzero(lengths), 1))
+        return ops.where(share >= LEAST_UNIT_SHARE, after, before)
 
     def per_cloud_and_axis(self, clouds: Tensor, low: float, high: float) -> Tensor:
         shape = (ops.shape(clouds)[0], 1, 3)
@@ -33,7 +65,8 @@ class _Augmentation(keras.Layer):
         return input_shape
 
     def get_config(self) -> dict[str, Any]:
-        return super().get_config() | {key: getattr(self, key) for key in (*self.settings, "seed")}
+        names = (*self.settings, "seed", "normals")
+        return super().get_config() | {name: getattr(self, name) for name in names}
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -47,8 +80,9 @@ class RandomScale(_Augmentation):
         self.low = low
         self.high = high
 
-    def augment(self, clouds: Tensor) -> Tensor:
-        return clouds * self.per_cloud_and_axis(clouds, self.low, self.high)
+    def augment(self, points: Tensor, padding: Tensor) -> Moved:
+        factors = self.per_cloud_and_axis(points, self.low, self.high)
+        return points * factors, ops.eye(3, dtype=points.dtype) / factors
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -61,8 +95,8 @@ class RandomShift(_Augmentation):
         super().__init__(**kwargs)
         self.distance = distance
 
-    def augment(self, clouds: Tensor) -> Tensor:
-        return clouds + self.per_cloud_and_axis(clouds, -self.distance, self.distance)
+    def augment(self, points: Tensor, padding: Tensor) -> Moved:
+        return points + self.per_cloud_and_axis(points, -self.distance, self.distance), None
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -76,9 +110,9 @@ class RandomJitter(_Augmentation):
         self.stddev = stddev
         self.clip = clip
 
-    def augment(self, clouds: Tensor) -> Tensor:
-        noise = keras.random.normal(ops.shape(clouds), 0, self.stddev, clouds.dtype, self.generator)
-        return clouds + ops.clip(noise, -self.clip, self.clip)
+    def augment(self, points: Tensor, padding: Tensor) -> Moved:
+        noise = keras.random.normal(ops.shape(points), 0, self.stddev, points.dtype, self.generator)
+        return points + ops.clip(noise, -self.clip, self.clip), None
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -93,10 +127,11 @@ class RandomTurn(_Augmentation):
             raise ValueError(f"axis must be 'x', 'y' or 'z', not {axis!r}.")
         self.axis = axis
 
-    def augment(self, clouds: Tensor) -> Tensor:
-        angles = self.per_cloud_and_axis(clouds, -math.pi, math.pi)
-        angles *= ops.one_hot("xyz".index(self.axis), 3, dtype=clouds.dtype)
-        return turn(clouds, rotation_matrix(angles[:, 0]))
+    def augment(self, points: Tensor, padding: Tensor) -> Moved:
+        angles = self.per_cloud_and_axis(points, -math.pi, math.pi)
+        angles *= ops.one_hot("xyz".index(self.axis), 3, dtype=points.dtype)
+        matrices = rotation_matrix(angles[:, 0])
+        return turn(points, matrices), matrices
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -117,11 +152,12 @@ class RandomRotation(_Augmentation):
         self.p = p
         self.max_angle = angle_limits(max_angle).tolist()
 
-    def augment(self, clouds: Tensor) -> Tensor:
-        limits = ops.convert_to_tensor(list(self.max_angle), clouds.dtype)
-        angles = self.per_cloud_and_axis(clouds, -1, 1)[:, 0] * limits
-        chosen = self.per_cloud_and_axis(clouds, 0, 1)[..., :1] < self.p
-        return ops.where(chosen, _about_centroid(clouds, rotation_matrix(angles)), clouds)
+    def augment(self, points: Tensor, padding: Tensor) -> Moved:
+        limits = ops.convert_to_tensor(list(self.max_angle), points.dtype)
+        angles = self.per_cloud_and_axis(points, -1, 1)[:, 0] * limits
+        chosen = self.per_cloud_and_axis(points, 0, 1)[..., :1] < self.p
+        matrices = rotation_matrix(ops.where(chosen[:, 0], angles, 0))
+        return ops.where(chosen, _about_centroid(points, padding, matrices), points), matrices
 
 
 @keras.saving.register_keras_serializable("isorobust")
@@ -134,11 +170,16 @@ class RotationNoise(_Augmentation):
         super().__init__(**kwargs)
         self.sigma = sigma
 
-    def augment(self, clouds: Tensor) -> Tensor:
-        noise = keras.random.normal((ops.shape(clouds)[0], 4), 0, 1, clouds.dtype, self.generator)
-        return _about_centroid(clouds, noisy_rotation(noise, self.sigma))
+    def augment(self, points: Tensor, padding: Tensor) -> Moved:
+        noise = keras.random.normal((ops.shape(points)[0], 4), 0, 1, points.dtype, self.generator)
+        matrices = noisy_rotation(noise, self.sigma)
+        return _about_centroid(points, padding, matrices), matrices
 
 
-def _about_centroid(clouds: Tensor, matrices: Tensor) -> Tensor:
-    centroids = ops.mean(clouds, axis=1, keepdims=True)
-    return turn(clouds - centroids, matrices) + centroids
+def _about_centroid(points: Tensor, padding: Tensor, matrices: Tensor) -> Tensor:
+    centroids = centroid(points, padding, ops)
+    return turn(points - centroids, matrices) + centroids
+
+
+def _length(vectors: Tensor) -> Tensor:
+    return ops.sqrt(ops.sum(ops.square(vectors), axis=-1, keepdims=True))

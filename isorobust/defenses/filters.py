@@ -15,6 +15,7 @@ from isorobust.attacks.result import ResultT
 from isorobust.estimators import Estimator
 from isorobust.geometry import Tensor, neighbours
 from isorobust.geometry.batches import pick, scatter, with_stand_ins
+from isorobust.geometry.padding import padding_mask
 
 
 class InputFilter(keras.Layer):
@@ -88,7 +89,7 @@ class SOR(InputFilter):
 
     A point goes if its mean squared distance to its `k` nearest others is more than `alpha`
     standard deviations above the cloud's mean. A batch must keep its shape, so kept points repeat
-    in the places of those that go.
+    in the places of those that go. Rows of zeros that pad a cloud stay, and count for nothing.
     """
 
     def __init__(self, k: int = 2, alpha: float = 1.1, **kwargs: Any) -> None:
@@ -99,23 +100,39 @@ class SOR(InputFilter):
         self.alpha = alpha
 
     def mask(self, clouds: Tensor) -> Tensor:
-        """Which points stay, `(B, N)`."""
+        """Which rows stay, `(B, N)`: the padding, and the points that are no outliers."""
+        return ops.logical_or(*self._inliers_and_padding(clouds))
+
+    def kept(self, clouds: Tensor) -> Tensor:
+        inliers, padding = self._inliers_and_padding(clouds)
+        places = ops.arange(ops.shape(padding)[1], dtype="int32")
+        return ops.where(padding, places, with_stand_ins(inliers))
+
+    def _inliers_and_padding(self, clouds: Tensor) -> tuple[Tensor, Tensor]:
         points = ops.stop_gradient(ops.convert_to_tensor(clouds, "float32")[..., :3])
         if points.shape[1] is not None and points.shape[1] <= self.k:
             raise ValueError(f"SOR needs more than k={self.k} points, and got {points.shape[1]}.")
-        if tf.is_symbolic_tensor(points):
-            nearest = neighbours.nearest(points, points, self.k + 1)
-        else:  # Outside a graph a tree can be used, which does not compare all pairs.
-            found = [KDTree(cloud).query(cloud, self.k + 1)[1] for cloud in points.numpy()]
-            nearest = np.array(found, np.int32).reshape(*points.shape[:2], self.k + 1)
-        around = pick(points, nearest)
+        padding = padding_mask(points, ops)[..., 0]
+        around = pick(points, self._nearest(points, padding))
         spacing = ops.sum(ops.square(around - points[:, :, None]), axis=(2, 3))
-        mean, spread = (f(spacing, axis=1, keepdims=True) for f in (ops.mean, ops.std))
+        weights = ops.cast(~padding, "float32")
+        weights /= ops.sum(weights, axis=1, keepdims=True)
+        mean = ops.sum(weights * spacing, axis=1, keepdims=True)
+        spread = ops.sqrt(ops.sum(weights * ops.square(spacing - mean), axis=1, keepdims=True))
         # Where all spacings are equal, rounding must not drop any point.
-        return spacing <= 1.00001 * mean + self.alpha * spread
+        return ~padding & (spacing <= 1.00001 * mean + self.alpha * spread), padding
 
-    def kept(self, clouds: Tensor) -> Tensor:
-        return with_stand_ins(self.mask(clouds))
+    def _nearest(self, points: Tensor, padding: Tensor) -> Tensor:
+        """Indices `(B, N, k + 1)` of the points nearest to each row, itself included."""
+        if tf.is_symbolic_tensor(points):
+            candidates = ops.where(padding[..., None], np.inf, points)
+            return neighbours.nearest(points, candidates, self.k + 1)
+        # Outside a graph a tree can be used, which does not compare all pairs.
+        nearest = np.zeros((*points.shape[:2], self.k + 1), np.int32)
+        for row, (cloud, is_point) in enumerate(zip(points.numpy(), ~padding.numpy(), strict=True)):
+            _, indices = KDTree(cloud[is_point]).query(cloud[is_point], self.k + 1)
+            nearest[row, is_point] = np.flatnonzero(is_point).take(indices, mode="clip")
+        return nearest
 
     def compute_output_shape(self, input_shape: tuple[int, ...]) -> tuple[int, ...]:
         return input_shape
@@ -126,7 +143,11 @@ class SOR(InputFilter):
 
 @keras.saving.register_keras_serializable("isorobust")
 class SRS(InputFilter):
-    """Simple random sampling: drops `drop` points of each cloud, anew on every call."""
+    """Simple random sampling: drops `drop` points of each cloud, anew on every call.
+
+    The others keep their order. Rows of zeros that pad a cloud are no points, so they all stay,
+    and so does one point of a padded cloud that has no more than `drop`.
+    """
 
     def __init__(self, drop: int = 500, seed: int | None = 0, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -140,7 +161,11 @@ class SRS(InputFilter):
         self.compute_output_shape(clouds.shape)
         batch, points, _ = ops.shape(clouds)
         lots = keras.random.uniform((batch, points), seed=self.generator)
-        return ops.top_k(lots, points - self.drop, sorted=False)[1]
+        padding = padding_mask(ops.convert_to_tensor(clouds), ops)[..., 0]
+        # Lots are below 1, and the highest stay: first one point, and then the padding.
+        best = ops.argmax(ops.where(padding, -1.0, lots), axis=1)
+        lots += ops.cast(padding, lots.dtype) + 2 * ops.one_hot(best, points)
+        return ops.sort(ops.top_k(lots, points - self.drop, sorted=False)[1])
 
     def compute_output_shape(self, input_shape: tuple[Any, ...]) -> tuple[Any, ...]:
         batch, points, columns = input_shape

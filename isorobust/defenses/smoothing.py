@@ -1,7 +1,8 @@
 """Randomised smoothing over rotations (after Cohen, Rosenfeld and Kolter, ICML 2019)."""
 
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,11 @@ from tqdm.auto import tqdm
 
 from isorobust import settings, storage
 from isorobust.attacks import inputs
-from isorobust.attacks.isometry import apply_matrices, check_normals
+from isorobust.attacks.isometry import apply_matrices
 from isorobust.estimators.estimator import as_estimator
+from isorobust.geometry.axes import AXES
 from isorobust.geometry.isometries import noisy_rotation, rotation_matrix
-from isorobust.geometry.sampling import AXES
+from isorobust.geometry.normals import has_normals
 
 ABSTAIN = -1
 
@@ -24,6 +26,7 @@ class RotationSmoothing:
 
     A radius r covers every rotation about the cloud's centroid by an angle below r: about `axis`
     if one is given, and otherwise about any axis. docs/defences.md derives both bounds.
+    Rows of zeros that pad a cloud stay where they are, and are left out of its centroid.
 
     Args:
         estimator: Anything that an attack accepts. Its labels are all that is used.
@@ -32,9 +35,11 @@ class RotationSmoothing:
         samples: Votes for a prediction or a bound.
         selection_samples: Further votes, by which `certify` picks the class to bound.
         alpha: The chance that a prediction or a certificate is wrong.
-        normals: Whether columns 3 to 5 are normals.
+        normals: Whether columns 3 to 5 are normals, which then rotate with the points. By default
+            they are if they have unit length.
         batch_size: Votes at a time.
-        seed: One seed gives one result for a cloud, wherever it stands among the others.
+        seed: By default every call draws fresh noise. A seed gives one result for a cloud, wherever
+            it stands among the others, but `alpha` then does not hold against whoever knows it.
         verbose: Whether a long call shows a progress bar.
 
     >>> def upright(x):
@@ -52,9 +57,9 @@ class RotationSmoothing:
     samples: int = settings.count(1000, least=1)
     selection_samples: int = settings.count(64, least=1)
     alpha: float = settings.amount(0.001, zero_allowed=False, below=1)
-    normals: bool = settings.flag(False)
+    normals: bool | None = settings.optional(settings.flag(False))
     batch_size: int = settings.count(32, least=1)
-    seed: int = settings.count(0, least=0)
+    seed: int | None = settings.optional(settings.WHOLE)
     verbose: bool = settings.flag(True)
 
     def __post_init__(self) -> None:
@@ -64,8 +69,8 @@ class RotationSmoothing:
     def predict(self, x: Any) -> np.ndarray:
         """Classes `(B,)`, or −1 where the vote is too close to call."""
         predictions = []
-        for cloud, rng in self._each(x):
-            votes = self._votes(cloud, self.samples, rng)
+        for vote in self._voters(x):
+            votes = vote(self.samples)
             second, first = np.sort(votes)[-2:].tolist()
             is_clear = stats.binomtest(first, first + second).pvalue <= self.alpha
             predictions.append(votes.argmax() if is_clear else ABSTAIN)
@@ -78,9 +83,9 @@ class RotationSmoothing:
         """
         samples = self.samples if n is None else dataclasses.replace(self, samples=n).samples
         predictions, radii = [], []
-        for cloud, rng in self._each(x):
-            favourite = self._votes(cloud, self.selection_samples, rng).argmax()
-            votes = self._votes(cloud, samples, rng)
+        for vote in self._voters(x):
+            favourite = vote(self.selection_samples).argmax()
+            votes = vote(samples)
             radius = self.radius(votes[favourite : favourite + 1].sum(), samples)
             predictions.append(favourite if radius > 0 else ABSTAIN)
             radii.append(max(radius, 0.0))
@@ -96,17 +101,20 @@ class RotationSmoothing:
             distance = 4 * np.arcsin(np.clip(distance / 4, -1, 1))
         return float(min(distance, np.pi))
 
-    def _each(self, x: Any) -> Iterator[tuple[np.ndarray, np.random.Generator]]:
+    def _voters(self, x: Any) -> Iterator[Callable[[int], np.ndarray]]:
+        """For each cloud, a function from a number of new votes to their count for each class."""
         if self.estimator not in (self._victim, self._victim.fn):
             self.__post_init__()
         settings.check(self)
         clouds = inputs.as_clouds(x)
+        normals = len(clouds) > 0 and has_normals(clouds, self.normals)
         for cloud in tqdm(clouds, "Smoothing", unit="cloud", delay=2, disable=not self.verbose):
-            check_normals(cloud, self.normals)
-            yield cloud, np.random.default_rng([self.seed, int(storage.fingerprint([cloud]), 16)])
+            seed = None if self.seed is None else [self.seed, int(storage.fingerprint([cloud]), 16)]
+            yield functools.partial(self._votes, cloud, normals, np.random.default_rng(seed))
 
-    def _votes(self, cloud: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
-        """How often each class is predicted."""
+    def _votes(
+        self, cloud: np.ndarray, normals: bool, rng: np.random.Generator, count: int
+    ) -> np.ndarray:
         if self.axis is None:
             turns = noisy_rotation(rng.standard_normal((count, 4)), self.sigma).numpy()
         else:
@@ -114,6 +122,6 @@ class RotationSmoothing:
             turns = rotation_matrix(angles).numpy()
         classes = []
         for batch in np.split(turns, range(self.batch_size, count, self.batch_size)):
-            turned = apply_matrices(np.tile(cloud, (len(batch), 1, 1)), batch, self.normals)
+            turned = apply_matrices(np.tile(cloud, (len(batch), 1, 1)), batch, normals)
             classes.append(self._victim.predict(turned, self.batch_size))
         return np.bincount(np.concatenate(classes), minlength=2)

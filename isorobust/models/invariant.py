@@ -9,6 +9,7 @@ from isorobust.geometry import Tensor
 from isorobust.geometry.batches import pick
 from isorobust.geometry.frames import scored_frames
 from isorobust.geometry.isometries import turn
+from isorobust.geometry.padding import centroid, padding_mask
 from isorobust.models.classifier import DATA_CONVENTIONS
 from isorobust.models.layers import GeometryLayer
 
@@ -22,6 +23,7 @@ class RotationInvariant(keras.Model):
 
     The backbone sees each cloud centred and along its principal axes, so train it inside the
     wrapper. Training draws one frame for each cloud, and costs what the backbone alone does.
+    Rows of zeros that pad a cloud are left out of its centroid, and stay zero in every view.
     The wrapper takes over the backbone's `class_names`, `up_axis` and `mirrored`.
 
     Args:
@@ -80,7 +82,9 @@ class CanonicalViews(GeometryLayer):
         self.generator = keras.random.SeedGenerator()
 
     def call(self, clouds: Tensor, training: bool = False) -> tuple[Tensor, Tensor]:
-        centred = clouds - ops.mean(clouds, axis=1, keepdims=True)
+        # Padding stays at the origin, which is now the centroid and so the same in every frame.
+        padding = padding_mask(clouds, ops)
+        centred = ops.where(padding, 0.0, clouds - centroid(clouds, padding, ops))
         matrices, scores = self.candidates(centred, training)
         if training:
             chosen = keras.random.categorical(scores, 1, seed=self.generator)

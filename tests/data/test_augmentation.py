@@ -1,6 +1,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy.spatial.transform import Rotation
 
 from isorobust.data.augmentation import (
@@ -53,3 +54,51 @@ def test_p_rotation_turns_that_share_within_its_range():
 def test_rotation_noise_has_its_sigma_about_each_axis():
     spread = rotations(RotationNoise(0.1, seed=0)).as_rotvec().std(axis=0)
     np.testing.assert_allclose(spread, 0.1, rtol=0.06)
+
+
+ROTATIONS = RandomTurn, RandomRotation, RotationNoise
+EVERY_LAYER = RandomScale, RandomShift, RandomJitter, *ROTATIONS
+
+
+def facets(count=20):
+    """Clouds that each lie in a plane off the origin, with its normal and then a colour."""
+    rng = np.random.default_rng(0)
+    frames = Rotation.random(count, rng=rng).as_matrix()
+    points = rng.normal(size=(count, 12, 2)) @ frames[:, :2] + 3
+    normals = np.repeat(frames[:, 2:], 12, axis=1)
+    return np.concatenate([points, normals, rng.random((count, 12, 3))], axis=2, dtype="float32")
+
+
+@pytest.mark.parametrize("kind", EVERY_LAYER)
+@pytest.mark.parametrize("columns", [3, 4, 9])
+def test_padding_stays_and_the_points_move_as_they_do_without_it(kind, columns):
+    x = facets()[..., :columns]
+    padded = np.array(kind(seed=0)(np.pad(x, [(0, 0), (0, 30), (0, 0)]), training=True))
+    assert not padded[:, 12:].any()
+    assert np.abs(padded[:, :12] - x).max() > 0.01
+    # Jitter draws a number for each row, so only its size can agree.
+    tolerance = 0.041 if kind is RandomJitter else 1e-5
+    np.testing.assert_allclose(padded[:, :12], kind(seed=0)(x, training=True), atol=tolerance)
+
+
+@pytest.mark.parametrize("kind", [RandomScale, RandomShift, *ROTATIONS])
+def test_normals_stay_perpendicular_and_of_unit_length_in_a_compiled_step(kind):
+    x, layer = facets(), kind(seed=0)
+    moved = tf.function(lambda x: layer(x, training=True), jit_compile=True)(x).numpy()
+    edges = np.diff(moved[..., :3], axis=1)
+    np.testing.assert_allclose((edges * moved[:, 1:, 3:6]).sum(axis=2), 0, atol=1e-5)
+    np.testing.assert_allclose(np.linalg.norm(moved[..., 3:6], axis=2), 1, atol=1e-6)
+    assert np.array_equal(moved[..., 6:], x[..., 6:])
+
+
+@pytest.mark.parametrize("kind", ROTATIONS)
+def test_other_columns_move_only_if_they_are_said_to_be_normals(kind):
+    def changes(x, **options):
+        return np.abs(kind(seed=0, **options)(x, training=True).numpy() - x)[..., 3:].max() > 0
+
+    coloured = facets()[..., [0, 1, 2, 6, 7, 8]]
+    assert not changes(coloured)
+    assert changes(coloured, normals=True)
+    assert not changes(facets(), normals=False)
+    with pytest.raises(ValueError, match="needs 6 columns"):
+        changes(ONES, normals=True)

@@ -64,3 +64,28 @@ def test_results_say_whether_the_attacker_saw_the_defence(victim, x):
     for result in unseen, seen:
         fooled = victims.extents(defense(result.x_adv).numpy()).argmax(axis=1) != result.label
         np.testing.assert_array_equal(result.success, fooled & result.attacked)
+
+
+def padded(x, rows=30):
+    return np.pad(x, [(0, 0), (0, rows), (0, 0)])
+
+
+@pytest.mark.parametrize("offset", [0, 5])
+@pytest.mark.parametrize(
+    "run", [SOR(), tf.function(SOR(), jit_compile=True)], ids=["eager", "compiled"]
+)
+def test_sor_leaves_padding_alone_and_filters_as_without_it(run, offset, x):
+    x += offset
+    np.testing.assert_array_equal(run(padded(x)), padded(SOR()(x).numpy()))
+    np.testing.assert_array_equal(SOR().mask(padded(x))[:, :48], SOR().mask(x))
+
+
+@pytest.mark.parametrize("run", [SRS(40), tf.function(SRS(40), jit_compile=True)])
+def test_srs_drops_points_and_no_padding(run, x):
+    batch = padded(x)
+    batch[0, 20:] = 0
+    filtered = run(batch).numpy()
+    is_point = filtered.any(axis=2)
+    assert is_point.tolist() == [[True] * count + [False] * (38 - count) for count in [1] + [8] * 9]
+    for cloud, kept in zip(x[1:], filtered[1:, :8], strict=True):
+        assert len({tuple(point) for point in kept} & {tuple(point) for point in cloud}) == 8

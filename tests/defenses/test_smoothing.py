@@ -6,7 +6,7 @@ from isorobust.defenses import RotationSmoothing
 from isorobust.geometry.isometries import noisy_rotation
 from tests import victims
 
-FAST = {"batch_size": 5000, "verbose": False}
+FAST = {"batch_size": 5000, "verbose": False, "seed": 0}
 
 
 def pole_leaning(angles):
@@ -72,3 +72,31 @@ def test_abstains_on_the_boundary_whatever_the_order():
 def test_mistakes_are_named(wrong):
     with pytest.raises(ValueError, match=next(iter(wrong))):
         RotationSmoothing(towards_y, **wrong)
+
+
+def test_the_noise_is_fresh_unless_a_seed_is_given():
+    def noise(**options):
+        seen = []
+        smoothing = RotationSmoothing(
+            lambda clouds: seen.append(clouds) or towards_y(clouds), samples=8, **options
+        )
+        smoothing.predict(victims.pole())
+        first = np.array(seen[-1])
+        smoothing.predict(victims.pole())
+        return first, np.array(seen[-1])
+
+    assert len({votes.tobytes() for votes in [*noise(), *noise()]}) == 4
+    assert len({votes.tobytes() for votes in [*noise(seed=0), *noise(seed=0)]}) == 1
+
+
+@pytest.mark.parametrize(
+    ("length", "normals", "rotate"), [(1, None, True), (0.5, None, False), (1, False, False)]
+)
+def test_unit_normals_rotate_by_default(length, normals, rotate):
+    """The model reads the normals alone, so it is robust only if they are held still."""
+    points = pole_leaning([(-0.1, 0, 0)])
+    x = np.concatenate([points, length * points], axis=2)
+    smoothing = RotationSmoothing(lambda x: towards_y(x[..., 3:]), normals=normals, **FAST)
+    (prediction,), (radius,) = smoothing.certify(x)
+    assert prediction == 1
+    assert (radius <= 0.1) == rotate

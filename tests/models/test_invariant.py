@@ -49,7 +49,8 @@ def shapes():
         "square": lattice[::8] * (1, 1, 0),
         "disc": rings(1.1 + steps, 0 * steps),
         "flat": rng.random((100, 3)) * (1, 0.6, 0),
-        "line": np.outer(steps**3 + steps**2, (1, 0, 0)),
+        # It misses the origin, where a point that came last would be padding.
+        "line": np.outer(steps**3 + steps**2 + 0.1, (1, 0, 0)),
         "point": np.zeros((4, 3)),
         "box": victims.boxes(1)[0],
     }
@@ -174,3 +175,12 @@ def test_gaussian_sums_and_their_gradients_are_the_dense_ones():
 def test_a_backbone_with_more_columns_is_refused():
     with pytest.raises(ValueError, match="xyz alone"):
         RotationInvariant(victims.small_pointnet(columns=6))
+
+
+def test_a_padded_cloud_may_rotate_and_move_while_its_padding_stays(wrapped):
+    points = victims.boxes(1)[0] @ Rotation.random(6, rng=2).as_matrix()
+    points += np.random.default_rng(0).normal(size=(6, 1, 3))
+    logits, gradient = wrapped[1](np.pad(points, [(0, 0), (0, 20), (0, 0)]))
+    assert np.ptp(logits, axis=0).max() <= TOLERANCE * np.abs(logits).max()
+    assert gradient[:, :48].any()
+    assert not gradient[:, 48:].any()
