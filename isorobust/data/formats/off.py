@@ -23,9 +23,9 @@ def read_off(path: Path) -> Shape:
     lines = list(filter(str.strip, text[header.end() :].splitlines()))
     if len(lines) != vertex_count + face_count:
         raise ValueError(
-            ("it is cut short: " if len(lines) < vertex_count + face_count else "")
-            + f"its header announces {vertex_count} vertices and {face_count} faces, but "
+            f"its header announces {vertex_count} vertices and {face_count} faces, but "
             f"{len(lines)} lines follow"
+            + (", so it is cut short" if len(lines) < vertex_count + face_count else "")
         )
     vertices, normals = _vertices(lines[:vertex_count], prefix)
     return Shape(vertices, triangulate(vertices, *_polygons(lines[vertex_count:])), normals)

@@ -1,7 +1,5 @@
 """Triangles that cover exactly what a file's polygons and strips cover."""
 
-import math
-
 import numpy as np
 
 from isorobust.data.formats.shape import check_indices
@@ -66,8 +64,7 @@ def _folds(
     vertices: np.ndarray, triangles: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each polygon's normal, and whether its fan folds back, as where it leaves the polygon."""
-    a, b, c = (vertices.take(corner, axis=0) for corner in triangles.T)
-    areas = np.cross(b - a, c - a)
+    areas = _area_vectors(vertices, triangles)
     starts = np.cumsum(counts) - counts
     normals = np.add.reduceat(areas, starts)
     least = np.minimum.reduceat(np.vecdot(areas, np.repeat(normals, counts, axis=0)), starts)
@@ -79,13 +76,21 @@ def _ears(vertices: np.ndarray, polygon: np.ndarray, normal: np.ndarray) -> np.n
     import mapbox_earcut
 
     axis = np.abs(normal).argmax()
-    flat = (vertices[polygon] - vertices[polygon[0]])[:, [(axis + 1) % 3, (axis + 2) % 3]]
+    points = vertices[polygon] - vertices[polygon[0]]
+    flat = points.take([(axis + 1) % 3, (axis + 2) % 3], axis=1)
     ring_ends = np.array([len(polygon)], np.uint32)
-    ears = mapbox_earcut.triangulate_float64(np.ascontiguousarray(flat), ring_ends).reshape(-1, 3)
-    first, second = flat[ears[:, 1]] - flat[ears[:, 0]], flat[ears[:, 2]] - flat[ears[:, 0]]
-    covered = first[:, 0] @ second[:, 1] - first[:, 1] @ second[:, 0]
-    if not math.isclose(covered, abs(normal[axis]), rel_tol=1e-6):
-        # The outline crosses itself, so it has no inside to keep to.
-        return fans(polygon, np.array([len(polygon)]))[0]
+    ears = mapbox_earcut.triangulate_float64(flat, ring_ends).reshape(-1, 3)
     # Earcut winds anticlockwise in the plane, whichever way the polygon runs.
-    return polygon[ears if normal[axis] > 0 else ears[:, ::-1]]
+    ears = ears if normal[axis] > 0 else ears[:, ::-1]
+    if len(ears) < len(polygon) - 2:
+        # It leaves out corners that add no area in the plane. If they do in space, the outline
+        # overlaps itself there, and has no inside to keep to.
+        missed = normal - _area_vectors(points, ears).sum(axis=0)
+        if np.linalg.norm(missed) > 0.01 * np.linalg.norm(normal):
+            return fans(polygon, np.array([len(polygon)]))[0]
+    return polygon[ears]
+
+
+def _area_vectors(vertices: np.ndarray, triangles: np.ndarray) -> np.ndarray:
+    a, b, c = (vertices.take(corner, axis=0) for corner in triangles.T)
+    return np.cross(b - a, c - a)
