@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from pathlib import Path
 from typing import Any
@@ -66,7 +67,7 @@ def run(values: flags.FlagValues) -> None:
     team = common.team(values)
     import keras
 
-    from isorobust import models, storage, training
+    from isorobust import models, training
 
     with team.scope():
         defense = _defense(values)
@@ -89,13 +90,37 @@ def run(values: flags.FlagValues) -> None:
     if team.is_chief:
         print(*data.notes, f"Training on {len(data):,} clouds of {num_classes} classes.", sep="\n")
     options = {"checkpoints": checkpoints, "logs": logs, "verbose": values.verbose}
-    training.train(model, data.clouds, data.labels, recipe, **options, **defense)
+    try:
+        training.train(model, data.clouds, data.labels, recipe, **options, **defense)
+    except training.DivergenceError:
+        # Resuming would diverge again, and the folder would refuse a lower --learning_rate.
+        if team.is_chief:
+            training.discard_checkpoints(checkpoints)
+        raise
     if not team.is_chief:
         return
-    with storage.atomic(out) as scratch:
-        model.save(scratch)
+    saved = _save_without_replacing(model, out, checkpoints)
     training.discard_checkpoints(checkpoints)
-    print(f"Saved {out}. For its curves, run: tensorboard --logdir {logs}")
+    if saved != out:
+        print(f"{out} has appeared since training began, and is left as it is.")
+    print(f"Saved {saved}. For its curves, run: tensorboard --logdir {logs}")
+
+
+def _save_without_replacing(model: Any, out: Path, staging_folder: Path) -> Path:
+    """Saves the model as `out` or, if that is taken, under the first free name like it."""
+    from isorobust import storage
+
+    staged = staging_folder / out.name
+    with storage.atomic(staged) as scratch:
+        model.save(scratch)
+    path, numbers = out, itertools.count(2)
+    while True:
+        try:
+            path.touch(exist_ok=False)  # Checks and claims the name in one step.
+        except FileExistsError:
+            path = out.with_stem(f"{out.stem}-{next(numbers)}")
+        else:
+            return staged.replace(path)
 
 
 def _defense(values: flags.FlagValues) -> dict[str, Any]:

@@ -70,7 +70,22 @@ class Batches:
         return (order[rows] for rows in groups)
 
     def fingerprint(self) -> str:
-        """To tell whether a checkpoint is of this data. Of a dataset, only the layout is known."""
+        """To tell whether a checkpoint is of this data. Of a dataset, this is only the layout."""
         if self.dataset is not None:
             return f"{self.dataset.element_spec}, {self.count}"
         return storage.fingerprint([*self.clouds, self.labels, *(self.faces or ())])
+
+    def content_digests(self) -> dict[str, str]:
+        """Of a dataset's clouds and labels, in any order, unless they are new in each pass."""
+        if self.dataset is None:
+            return {}
+        first, second = self._digests_of_one_pass(), self._digests_of_one_pass()
+        return {name: digest for name, digest in first.items() if digest == second[name]}
+
+    def _digests_of_one_pass(self) -> dict[str, str]:
+        pairs = labels = 0
+        for x, y, _ in self.epoch(np.random.default_rng(0)):
+            for cloud, label in zip(x, y, strict=True):
+                pairs += int(storage.fingerprint([cloud, label]), 16)
+                labels += int(storage.fingerprint([label]), 16)
+        return {"labelled clouds": f"{pairs:x}", "class counts": f"{labels:x}"}

@@ -110,7 +110,9 @@ class RotationSmoothing:
         normals = len(clouds) > 0 and has_normals(clouds, self.normals)
         for cloud in tqdm(clouds, "Smoothing", unit="cloud", delay=2, disable=not self.verbose):
             seed = None if self.seed is None else [self.seed, int(storage.fingerprint([cloud]), 16)]
-            yield functools.partial(self._votes, cloud, normals, np.random.default_rng(seed))
+            rng = np.random.default_rng(seed)
+            self._victim.reseed(int(rng.spawn(1)[0].integers(2**32)))  # The model may sample too.
+            yield functools.partial(self._votes, cloud, normals, rng)
 
     def _votes(
         self, cloud: np.ndarray, normals: bool, rng: np.random.Generator, count: int

@@ -1,23 +1,25 @@
 """Adversarial training, with the attack inside the compiled train step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
 from isorobust import storage
-from isorobust.attacks import TSI, inputs
+from isorobust.attacks import inputs
 from isorobust.attacks.base import Attack
 from isorobust.attacks.isometry import IsometryAttack
-from isorobust.checkpoints import Checkpoint
+from isorobust.checkpoints import Checkpoint, config_digest
 from isorobust.data.dataset import at_rows
+from isorobust.defenses import resuming
 from isorobust.defenses.batches import Batches
 from isorobust.defenses.mixing import MixedStep
 from isorobust.defenses.pool import MatrixPool
 from isorobust.defenses.steps import Step
 from isorobust.distribution import Team
+from isorobust.divergence import require_finite, require_finite_weights
 from isorobust.estimators import Estimator
 from isorobust.geometry.meshes import checked_faces_of_each
 from isorobust.settings import POSITIVE_WHOLE, require
@@ -27,7 +29,7 @@ class AdversarialTrainer:
     """Trains a Keras model in place on batches that are partly adversarial, as ART's does.
 
     A model that was made in the scope of a `tf.distribute` strategy trains on all of its replicas.
-    Every worker must then get the same data, and takes its share of each batch.
+    Every worker must then get the same data in the same order, and takes its share of each batch.
 
     Args:
         model: It trains with its own optimizer, loss and metrics. One that was never compiled
@@ -87,11 +89,7 @@ class AdversarialTrainer:
         checkpoints: storage.PathLike | None = None,
         verbose: bool = True,
     ) -> keras.callbacks.History:
-        """Returns Keras' history of the epochs that this call ran.
-
-        It holds the model's metrics on the mixed batches, and `robust_accuracy` on the attacked
-        clouds. With validation data it also holds the metrics on those clean clouds, as `val_*`,
-        and `val_robust_accuracy`: the share that every attack fails on.
+        """Trains the model in place for some epochs.
 
         Args:
             x: Clouds, or a `tf.data.Dataset` of `(clouds, labels)`.
@@ -103,6 +101,17 @@ class AdversarialTrainer:
             callbacks: They get `model`, so that a `ModelCheckpoint` saves that.
             checkpoints: A folder that holds the last finished epoch. The same call resumes from it.
             verbose: Whether to show progress.
+
+        Returns:
+            Keras' history of the epochs that this call ran. It holds the model's metrics on the
+            mixed batches, and `robust_accuracy` on the attacked clouds. With validation data it
+            also holds the metrics on those clean clouds, as `val_*`, and `val_robust_accuracy`:
+            the share that every attack fails on.
+
+        Raises:
+            ValueError: Training diverges, the workers differ in their data or settings, or the
+                checkpoint is of another model, optimizer, augmentation or dataset.
+            FileExistsError: `checkpoints` belongs to a run with other arrays or settings.
         """
         require(POSITIVE_WHOLE, batch_size=batch_size, nb_epochs=nb_epochs)
         batches, held_out = Batches(x, y, faces, batch_size), None
@@ -111,13 +120,20 @@ class AdversarialTrainer:
             held_out = Batches(parts[0], parts[1], parts[2], batch_size)
         elif validation_data is not None:
             held_out = Batches(validation_data, None, None, batch_size)
-        self._prepare(*next(batches.epoch(np.random.default_rng(0)))[::2])
+        sample, _, sample_faces = next(batches.epoch(np.random.default_rng(0)))
+        self._prepare(sample, sample_faces)
         for part in filter(None, (batches, held_out)):
             part.check_labels(self._num_classes)
-        checkpoint = checkpoints and self._checkpoint(checkpoints, batches)
+        checkpoint = None
+        if checkpoints or self._team.workers > 1:  # Nothing else is worth reading all data for.
+            settings = self._settings(batches, sample)
+            self._team.require_same(**settings, epochs=int(nb_epochs), validation=bool(held_out))
+            checkpoint = self._checkpoint(checkpoints, settings, batches) if checkpoints else None
         first = checkpoint.restore() if checkpoint else 0
 
         verbose = verbose and self._team.is_chief
+        if first and verbose:
+            print(f"Resuming after epoch {first}, from {checkpoints}.")
         about = {"verbose": int(verbose), "epochs": nb_epochs, "steps": batches.count}
         hooks = keras.callbacks.CallbackList(callbacks, True, verbose, self.model, **about)
         self.model.stop_training = False
@@ -126,6 +142,7 @@ class AdversarialTrainer:
         for epoch in range(first, nb_epochs):
             hooks.on_epoch_begin(epoch)
             logs = self._epoch(batches, epoch, hooks)
+            require_finite_weights(self.model, f"in epoch {epoch + 1}")
             if held_out:
                 logs |= self._validate(held_out)
             hooks.on_epoch_end(epoch, logs)
@@ -137,7 +154,8 @@ class AdversarialTrainer:
         return self.model.history
 
     def train_on_batch(self, x: np.ndarray, y: np.ndarray, faces: Any = None) -> dict[str, float]:
-        """One step, for a loop of your own. Returns the batch's metrics."""
+        """One step, for a loop of your own. Returns the batch's metrics, unless it diverges."""
+        self._require_same_batch(x, y, faces)
         self._prepare(x, faces)
         self.model.reset_metrics()
         return self._step(x, y, faces)[0]
@@ -146,39 +164,65 @@ class AdversarialTrainer:
         self.model.reset_metrics()
         logs: dict[str, float] = {}
         standing = attacked = 0
-        for index, batch in enumerate(batches.epoch(np.random.default_rng([self.seed, epoch]))):
+        saves_batches = any(getattr(c, "save_freq", "epoch") != "epoch" for c in hooks.callbacks)
+        shuffled = batches.epoch(np.random.default_rng([self.seed, epoch]))
+        for index, batch in enumerate(self._in_step_with_the_team(shuffled)):
             hooks.on_train_batch_begin(index)
             logs, fooled = self._step(*batch)
             standing, attacked = standing + int(np.sum(~fooled)), attacked + len(fooled)
             logs["robust_accuracy"] = standing / attacked if attacked else math.nan
+            if saves_batches:
+                require_finite_weights(self.model, f"in epoch {epoch + 1}")
             hooks.on_train_batch_end(index, logs)
             if self.model.stop_training:
                 break
         return logs
 
-    def _checkpoint(self, folder: storage.PathLike, batches: Batches) -> Checkpoint:
-        settings = {
+    def _settings(self, batches: Batches, sample: np.ndarray) -> dict[str, Any]:
+        attacks = [resuming.as_applied_to(attack, sample) for attack in self.attacks]
+        return {
             "data": batches.fingerprint(),
             "batch_size": int(batches.batch_size),
             "model": [type(self.model).__name__, self.model.count_params()],
             "attacks": [
                 [type(attack).__name__, repr(attack.get_params() | {"verbose": None})]
-                for attack in self.attacks
+                for attack in attacks
             ],
             **{name: getattr(self, name) for name in ("ratio", "cheap", "seed")},
         }
-        numbered = enumerate(self.attacks)
-        beliefs = {
-            f"posterior_{n}": each.posterior for n, each in numbered if isinstance(each, TSI)
+
+    def _checkpoint(
+        self, folder: storage.PathLike, settings: dict[str, Any], batches: Batches
+    ) -> Checkpoint:
+        model = self.model
+        digests = batches.content_digests() | {
+            "architecture": config_digest(model),
+            "loss": config_digest(model.loss),
+            "optimizer": config_digest(model.optimizer, without=["learning_rate"]),
+            "augmentation": config_digest(list(self.augmentation)),
+            "attacked model": resuming.victims_digest(self.attacks, model),
         }
-        return Checkpoint(
-            folder, settings, self.model, self.augmentation, {"pool": self.pool} | beliefs
-        )
+        if not model.optimizer.iterations.numpy():  # After that, a callback may have changed it.
+            digests["learning rate"] = config_digest(model.optimizer)
+        learnt = {"pool": self.pool} | resuming.posteriors(self.attacks)
+        return Checkpoint(folder, settings, digests, model, self.augmentation, learnt)
+
+    def _in_step_with_the_team(self, batches: Iterable[Any]) -> Iterator[Any]:
+        """The batches, as long as every worker has the same. A dataset's may be in any order."""
+        for batch in batches:
+            self._require_same_batch(*batch)
+            yield batch
+        self._team.require_same(batches=None)  # Another worker may have more of them.
+
+    def _require_same_batch(self, x: Any, y: Any, faces: Any) -> None:
+        if self._team.workers > 1:
+            arrays = map(np.asarray, [*x, y, *(() if faces is None else faces)])
+            self._team.require_same(batches=storage.fingerprint(arrays))
 
     def _validate(self, batches: Batches) -> dict[str, float]:
         sums: dict[str, float] = {}
         total = 0
-        for x, y, faces in batches.epoch(np.random.default_rng(0)):
+        for x, y, faces in self._in_step_with_the_team(batches.epoch(np.random.default_rng(0))):
             labels, targets = self._labelled(x, y)
             logs = self._test.on_batch(x, targets, checked_faces_of_each(faces, x))
             stands = self._judge.predict(x, faces=faces) == labels
@@ -207,7 +251,8 @@ class AdversarialTrainer:
             if not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
         plans = [attack.plan(sample, faces) for attack in self.attacks]
-        normals = any(getattr(attack, "normals", False) for attack in self.attacks)
+        applied = (resuming.as_applied_to(attack, sample) for attack in self.attacks)
+        normals = any(getattr(attack, "normals", False) for attack in applied)
         self._mixed = MixedStep(model, plans, self.augmentation, normals)
         self._test = Step(model, compiled=False, training=False)
         self._prepared = self._identity()
@@ -229,4 +274,7 @@ class AdversarialTrainer:
     def _step(self, x: Any, y: Any, faces: Any) -> tuple[dict[str, float], np.ndarray]:
         clouds = np.asarray(inputs.as_clouds(x), np.float32)
         batch = clouds, *self._labelled(x, y), checked_faces_of_each(faces, x)
-        return self._mixed(*batch, self.ratio, self.pool if self.cheap else None, self.seed)
+        logs, fooled = self._mixed(*batch, self.ratio, self.pool if self.cheap else None, self.seed)
+        step = f"by step {self.model.optimizer.iterations.numpy()}"
+        require_finite(logs.get("loss", 0.0), "the loss", step)  # A custom step may report none.
+        return logs, fooled

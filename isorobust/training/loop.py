@@ -12,9 +12,13 @@ import numpy as np
 from tqdm.auto import tqdm
 
 from isorobust import storage
-from isorobust.checkpoints import Checkpoint
+from isorobust.checkpoints import Checkpoint, config_digest
+from isorobust.data.labels import class_indices
 from isorobust.devices import naming_batch_size
 from isorobust.distribution import Team
+from isorobust.divergence import require_finite, require_finite_weights
+from isorobust.geometry.normals import has_normals
+from isorobust.geometry.padding import padding_mask
 from isorobust.training.recipes import Recipe
 
 
@@ -28,6 +32,7 @@ def train(
     attack: Callable[[keras.Model], Any] | None = None,
     ratio: float = 0.5,
     cheap: bool = False,
+    normals: bool | None = None,
     checkpoints: storage.PathLike | None = None,
     logs: storage.PathLike | None = None,
     verbose: bool = True,
@@ -36,19 +41,31 @@ def train(
 
     Args:
         model: Takes any number of points, or as many as `x` has.
-        x: Clouds `(B, N, 3)`.
+        x: Clouds `(B, N, D)`, with xyz first. Rows of zeros that pad them stay zero.
         y: Class indices `(B,)`.
         recipe: How to train.
         layers: Further augmentation after the recipe's, such as `RandomRotation`.
         attack: For adversarial training, makes an attack on the model that it is given.
-        ratio: As for `AdversarialTrainer`.
-        cheap: Likewise.
+        ratio: The share of each batch that the attack replaces.
+        cheap: Whether to attack one batch in twelve, and reuse its matrices for the others.
+        normals: Whether the recipe's augmentation moves columns 3 to 5 as normals. By default it
+            does if they have unit length.
         checkpoints: A folder that holds the last finished epoch. The same call resumes from it.
         logs: A folder for TensorBoard, which gets what is returned after each epoch.
         verbose: Whether to show progress.
 
     Returns:
         The loss and accuracy of each epoch that this call ran.
+
+    Raises:
+        ValueError: Training diverges, a cloud is not finite, a label is out of range, the workers
+            differ in their data or recipe, or the checkpoint is of another architecture.
+        FileExistsError: `checkpoints` belongs to a run with other data or settings.
+
+    >>> layers = [keras.Input((None, 3)), keras.layers.GlobalMaxPooling1D(), keras.layers.Dense(2)]
+    >>> x, y = np.random.default_rng(0).random((4, 10, 3)), np.array([0, 1, 0, 1])
+    >>> len(train(keras.Sequential(layers), x, y, Recipe(epochs=2), verbose=False))
+    2
     """
     recipe = recipe or Recipe()
     order = np.random.default_rng(recipe.seed).permutation(len(x))
@@ -57,34 +74,43 @@ def train(
         raise ValueError(f"Training needs at least two clouds, and has {len(fitted)}.")
     batch_size = min(recipe.batch_size, len(fitted))
     steps = len(fitted) // batch_size
-    targets = keras.utils.to_categorical(y, model.output_shape[-1]).astype(np.float32)
+    y, targets = np.asarray(y), _checked_targets(x, y, model.output_shape[-1])
     if model.input_shape[1] is not None:
         recipe = dataclasses.replace(recipe, point_schedule=())
-    team, defense = Team.of(model), None
+    team, normals = Team.of(model), has_normals(x, normals)
+    settings = dataclasses.asdict(recipe) | {"model": [type(model).__name__, model.count_params()]}
+    if checkpoints is not None or team.workers > 1:  # Nothing else is worth reading all data for.
+        settings["data"] = storage.fingerprint([*x, y])
+    team.require_same(**settings)
+
     with team.scope():
-        augmenters = [*recipe.augmentation(_typical_radius(x)), *layers]
+        augmenters = [*recipe.augmentation(_typical_radius(x), normals), *layers]
         trainer = _compile([model] if attack else [*augmenters, model], recipe, steps)
     step_on, test_on = _steps(trainer, team)
+    digests = {"architecture": config_digest(model), "augmentation": config_digest(augmenters)}
+    defense, learnt = None, {}
     if attack is not None:
-        from isorobust.defenses import AdversarialTrainer  # Only this needs TensorFlow.
+        from isorobust.defenses import AdversarialTrainer, resuming  # Only these need TensorFlow.
 
         made = attack(model)
         options: dict[str, Any] = {"cheap": cheap, "augmentation": augmenters, "seed": recipe.seed}
-        step_on = AdversarialTrainer(trainer, made, ratio, **options).train_on_batch
-        defense = [repr(made), ratio, cheap]
+        adversarial = AdversarialTrainer(trainer, made, ratio, **options)
+        step_on = adversarial.train_on_batch
+        defense = [repr(resuming.as_applied_to(made, x)), ratio, cheap]
+        digests["attacked model"] = resuming.victims_digest([made], model)
+        learnt = {"pool": adversarial.pool} | resuming.posteriors([made])
 
     checkpoint = None
     if checkpoints is not None:
-        settings = dataclasses.asdict(recipe) | {
-            "model": [type(model).__name__, model.count_params()],
-            "defense": [defense, *(_without_name(layer.get_config()) for layer in layers)],
-            "data": storage.fingerprint([*x, y]),
-        }
-        checkpoint = Checkpoint(checkpoints, settings, trainer, augmenters if attack else ())
+        settings["defense"] = [defense, *(_without_name(layer.get_config()) for layer in layers)]
+        outside = augmenters if attack else ()
+        checkpoint = Checkpoint(checkpoints, settings, digests, trainer, outside, learnt)
 
     history, quiet = [], not (verbose and team.is_chief)
-    for epoch in range(checkpoint.restore() if checkpoint else 0, recipe.epochs):
-        rng = np.random.default_rng([recipe.seed, epoch])
+    if (first := checkpoint.restore() if checkpoint else 0) and not quiet:
+        print(f"Resuming after epoch {first}, from {checkpoints}.")
+    for epoch in range(first, recipe.epochs):
+        rng, when = np.random.default_rng([recipe.seed, epoch]), f"in epoch {epoch + 1}"
         # Whole batches only: a last batch of one or two clouds would upset batch norm.
         batches = rng.permutation(fitted)[: steps * batch_size].reshape(steps, batch_size)
         with (
@@ -97,18 +123,32 @@ def train(
                 batch = _sample(x, rows, points, rng), targets[rows]
                 for name, value in step_on(*batch).items():
                     sums[name] = sums.get(name, 0.0) + float(value)
+                require_finite(sums["loss"], "the loss", when)
                 scores = {name: total / (step + 1) for name, total in sums.items()}
                 if step == steps - 1 and len(held_out):
                     batch = _sample(x, held_out, points, rng), targets[held_out]
                     found = _evaluate(test_on, *batch, batch_size)
+                    require_finite(found["loss"], "the validation loss", when)
                     scores |= {f"val_{name}": value for name, value in found.items()}
                 bar.set_postfix(scores, refresh=False)
+        require_finite_weights(model, when)
+        if epoch == recipe.epochs - 1 and not len(held_out):  # No loss has seen the last weights.
+            require_finite(model(batch[0][:2], training=False), "the model's output", when)
         history.append(scores)
         if checkpoint:
             checkpoint.save(epoch + 1)
         if logs is not None and team.is_chief:
             _log(logs, scores, epoch)
     return history
+
+
+def _checked_targets(x: np.ndarray, y: Any, num_classes: int) -> np.ndarray:
+    """One-hot labels. Bad data is refused now, since it would spoil the weights later."""
+    for index, cloud in enumerate(x):
+        if not np.isfinite(cloud).all():
+            raise ValueError(f"Cloud {index} holds NaN or infinite values.")
+    labels = class_indices(np.asarray(y), len(x), num_classes)
+    return keras.utils.to_categorical(labels, num_classes).astype(np.float32)
 
 
 def _steps(model: keras.Model, team: Team) -> list[Callable[..., dict[str, float]]]:
@@ -134,7 +174,20 @@ def _evaluate(test_on: Any, x: np.ndarray, y: np.ndarray, batch_size: int) -> di
 
 def _sample(x: np.ndarray, rows: np.ndarray, points: int, rng: np.random.Generator) -> np.ndarray:
     """Row by row, since `x` may be a memory map larger than memory."""
-    return np.array([rng.choice(x[row], points, replace=False) for row in rows], np.float32)
+    batch = np.zeros((len(rows), points, x.shape[2]), np.float32)
+    for sample, row in zip(batch, rows, strict=True):
+        cloud, padding = _without_padding(x[row])
+        # The padding keeps its share of the rows, and comes last.
+        count = math.ceil(points * len(cloud) / x.shape[1])
+        sample[:count] = rng.choice(cloud, count, replace=False)
+        sample[count:] = padding[: points - count]
+    return batch
+
+
+def _without_padding(cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A cloud's points, and the rows that pad it."""
+    is_padding = padding_mask(cloud)[:, 0]
+    return cloud[~is_padding], cloud[is_padding]
 
 
 def _log(folder: storage.PathLike, scores: dict[str, float], epoch: int) -> None:
@@ -146,9 +199,8 @@ def _log(folder: storage.PathLike, scores: dict[str, float], epoch: int) -> None
 
 
 def _typical_radius(x: np.ndarray) -> float:
-    sample = x[:: math.ceil(len(x) / 256)]
-    centred = sample - sample.mean(axis=1, keepdims=True)
-    return float(np.median(np.linalg.norm(centred, axis=-1).max(axis=1)))
+    clouds = (_without_padding(cloud[:, :3])[0] for cloud in x[:: math.ceil(len(x) / 256)])
+    return float(np.median([np.linalg.norm(c - c.mean(axis=0), axis=1).max() for c in clouds]))
 
 
 def _without_name(config: dict[str, Any]) -> dict[str, Any]:
@@ -158,6 +210,7 @@ def _without_name(config: dict[str, Any]) -> dict[str, Any]:
 def _compile(layers: list[keras.Layer], recipe: Recipe, steps: int) -> keras.Model:
     """A new model around the caller's, so that its own `compile` settings survive."""
     trainer = keras.Sequential([keras.Input(layers[-1].input_shape[1:]), *layers])
+    trainer.dtype_policy = "float32"  # Under mixed precision it would round the coordinates.
     warmup = steps if recipe.epochs > 1 else 0
     rate = keras.optimizers.schedules.CosineDecay(
         0.0, recipe.epochs * steps - warmup, warmup_target=recipe.learning_rate, warmup_steps=warmup
@@ -168,5 +221,6 @@ def _compile(layers: list[keras.Layer], recipe: Recipe, steps: int) -> keras.Mod
     trainer.compile(
         optimizer, loss, metrics=["accuracy"], jit_compile=not Team.of(trainer).strategy
     )
-    optimizer.build(trainer.trainable_variables)
+    # Under mixed precision, `compile` has wrapped the optimizer in one that scales the loss.
+    trainer.optimizer.build(trainer.trainable_variables)
     return trainer

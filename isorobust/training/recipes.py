@@ -60,12 +60,14 @@ class Recipe:
         share = next((share for end, share in self.point_schedule if progress < end), 1.0)
         return min(available, max(MIN_POINTS, round(share * available)))
 
-    def augmentation(self, radius: float) -> list[keras.Layer]:
-        """New layers, for clouds of about this radius."""
-        seed = 4 * self.seed
+    def augmentation(self, radius: float, normals: bool | None = None) -> list[keras.Layer]:
+        """New layers, for clouds of about this radius whose columns 3 to 5 may be normals."""
+        seed, axis = 4 * self.seed, self.turn_axis
         return [
-            *([augmentation.RandomTurn(self.turn_axis, seed=seed)] if self.turn_axis else []),
-            augmentation.RandomScale(1 / self.max_scale, self.max_scale, seed=seed + 1),
+            *([augmentation.RandomTurn(axis, seed=seed, normals=normals)] if axis else []),
+            augmentation.RandomScale(
+                1 / self.max_scale, self.max_scale, seed=seed + 1, normals=normals
+            ),
             augmentation.RandomShift(self.max_shift * radius, seed=seed + 2),
             augmentation.RandomJitter(0.01 * radius, 0.02 * radius, seed=seed + 3),
         ]

@@ -152,3 +152,50 @@ def test_mistakes_are_named(model, x, y):
         AdversarialTrainer(model, attack).fit(x)
     with pytest.raises(ValueError, match="never ends"):
         AdversarialTrainer(model, attack).fit(tf.data.Dataset.from_tensors((x, y)).repeat())
+
+
+def cheap_attack(victim):
+    return TSI(victim, max_samples=1, verbose=False)
+
+
+@pytest.mark.parametrize("save_freq", ["epoch", 1])
+def test_divergence_stops_before_anything_saves_it(save_freq, tmp_path):
+    """The first step's loss is finite, and leaves weights that are not."""
+    model = fresh()
+    model.optimizer.learning_rate = np.inf
+    trainer = AdversarialTrainer(model, cheap_attack(victims.extents))
+    save = keras.callbacks.ModelCheckpoint(tmp_path / "last.keras", save_freq=save_freq)
+    with pytest.raises(ValueError, match="diverged in epoch 1: the weight"):
+        trainer.fit(*poles(4), callbacks=[save], checkpoints=tmp_path, verbose=False)
+    assert [path.name for path in tmp_path.iterdir()] == ["settings.json"]
+    with pytest.raises(ValueError, match="diverged by step 2: the loss"):
+        trainer.train_on_batch(*poles(4))
+
+
+def test_a_checkpoint_resumes_only_its_own_run(tmp_path):
+    x, y = poles(8)
+
+    def run(x=x, y=y, change=lambda model: None, victim=None):
+        change(model := fresh())
+        data = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(8, seed=len(runs))
+        runs.append(AdversarialTrainer(model, cheap_attack(victim or model)))
+        return runs[-1].fit(data, nb_epochs=1, checkpoints=tmp_path, verbose=False).epoch
+
+    runs = []
+    assert [run(), run()] == [[0], []]
+    for cause, changes in [
+        ("labelled clouds", {"x": 2 * x}),
+        ("labelled clouds, class counts", {"y": 0 * y}),
+        ("labelled clouds", {"y": 1 - y}),
+        ("architecture", {"change": lambda model: setattr(model.layers[2], "max_value", 1.0)}),
+        ("learning rate", {"change": lambda model: model.optimizer.learning_rate.assign(1)}),
+        ("optimizer", {"change": lambda model: setattr(model.optimizer, "beta_1", 0.5)}),
+        ("loss", {"change": lambda model: setattr(model, "loss", "hinge")}),
+        ("attacked model", {"victim": fresh()}),
+    ]:
+        with pytest.raises(ValueError, match=f"differs in its {cause}"):
+            run(**changes)
+    # A callback may change the rate of a model that goes on training.
+    runs[0].model.optimizer.learning_rate.assign(1e-3)
+    data = tf.data.Dataset.from_tensor_slices((x, y))
+    assert runs[0].fit(data, nb_epochs=2, checkpoints=tmp_path, verbose=False).epoch == [1]
