@@ -41,7 +41,9 @@ def modelnet(root, size, rng):
             )
         if size == 40:
             indices = np.array([[catalog.MODELNET40.index(label)] for label in labels], "uint8")
-            _shard(root / "modelnet40_ply_hdf5_2048" / f"ply_data_{split}0.h5", rng, indices)
+            normals = np.resize(np.eye(3, dtype="float32"), (count, POINTS, 3))
+            path = root / "modelnet40_ply_hdf5_2048" / f"ply_data_{split}0.h5"
+            _shard(path, rng, indices, normal=normals)
 
 
 def shapenetpart(root, rng):

@@ -14,6 +14,7 @@ from isorobust.data import arrays, folders
 from isorobust.data.dataset import Dataset, gather
 from isorobust.data.labels import find_names
 from isorobust.data.preparation import as_points, padding_of
+from isorobust.data.releases import recognition
 from isorobust.data.source import Source
 from isorobust.data.tfds import tfds_source
 from isorobust.geometry.axes import AXES
@@ -77,18 +78,20 @@ def load_dataset(
         raise ValueError(f"points must be at least 1, not {points}.")
     if meshes and points:
         raise ValueError("Meshes keep their vertices, so they take no number of points.")
-    found = _open(source, split, normals)
+    found = _open(source, split, ["normals"] if normals else [])
     if (up_axis := up_axis or found.up_axis) not in (None, *AXES):
         raise ValueError(f"The upright axis must be x, y or z, not {up_axis!r}.")
     rows = _rows_of(found, classes)
     normalize = found.raw if normalize is None else normalize
     spheres, faces = np.empty((len(rows), 4)), []
+    axes_of_files: dict[str | None, str] = {}
 
     def clouds(count: int | None) -> Iterator[np.ndarray]:
         shapes = tqdm(found.read(rows), "Reading", len(rows), delay=2, disable=not verbose)
         size = None
         for index, (row, shape) in enumerate(zip(rows, shapes, strict=True)):
             name = found.names[row] if found.names else f"cloud {row}"
+            axes_of_files.setdefault(shape.up_axis, name)
             size = size or len(shape.vertices)
             is_large = found.raw and size > MAX_KEPT_POINTS
             if meshes:
@@ -121,13 +124,24 @@ def load_dataset(
         array,
         None if found.labels is None else found.labels[rows],
         found.class_names,
-        up_axis,
+        up_axis or _shared_axis(axes_of_files),
         found.names and tuple(found.names[row] for row in rows),
         tuple(notes),
         faces or None,
         mirrored=found.mirrored and up_axis == found.up_axis,
         normalization=spheres if normalize else None,
     )
+
+
+def _shared_axis(examples: dict[str | None, str]) -> str | None:
+    """The upright axis that the files' formats define, from a file's name for each axis seen."""
+    known = [f"{name} is {axis} up" for axis, name in examples.items() if axis]
+    if len(known) > 1:
+        raise ValueError(
+            f"By their formats, {known[0]} and {known[1]}. Load them apart or, if they do share "
+            "an upright axis, give it with `up_axis`."
+        )
+    return next(iter(examples)) if len(examples) == 1 else None
 
 
 def _rows_of(source: Source, classes: Sequence[str] | None) -> np.ndarray:
@@ -144,22 +158,34 @@ def _rows_of(source: Source, classes: Sequence[str] | None) -> np.ndarray:
     return np.flatnonzero(np.isin(source.labels, chosen))
 
 
-def _open(source: PathLike | Sequence[PathLike], split: str, normals: bool) -> Source:
+def _open(source: PathLike | Sequence[PathLike], split: str, extras: Sequence[str]) -> Source:
     given = [source] if isinstance(source, str | os.PathLike) else list(source)
     name = os.fspath(given[0]) if len(given) == 1 else ""
     if re.fullmatch(r"[a-z]\w*(/\w+)?(:[\d.*]+)?", name) and not Path(name.split("/")[0]).exists():
-        return tfds_source(name, split, normals)
+        return tfds_source(name, split, extras)
     paths = [path for pattern in given for path in _matches(Path(pattern).expanduser())]
     suffixes = {path.suffix.lower() for path in paths}
     if len(paths) == 1 and paths[0].is_dir():
-        return folders.folder_source(paths[0], split)
+        root = _absolute(paths[0])
+        files = list(folders.walk(root))
+        found = recognition.recognised_source(root, files, split, extras)
+        return found or folders.folder_source(root, files, split)
+    if subfolders := [path for path in paths if path.is_dir()]:
+        raise ValueError(
+            f"{subfolders[0]} is a folder among other paths. Give files, or one folder."
+        )
     if len(paths) == 1 and suffixes == {".npz"}:
-        return arrays.npz_source(paths[0], split)
+        return arrays.npz_source(paths[0], split, extras)
     if len(paths) == 1 and suffixes == {".npy"} and (found := arrays.npy_source(paths[0])):
         return found
     if paths and suffixes <= set(arrays.HDF5_SUFFIXES):
-        return arrays.hdf5_source(paths, split)
+        return recognition.named_shards_source(list(map(_absolute, paths)), split, extras)
     return folders.files_source(paths)
+
+
+def _absolute(path: Path) -> Path:
+    """Without `..`, but with its links, since their names tell splits and releases apart."""
+    return Path(os.path.abspath(path))  # noqa: PTH100
 
 
 def _matches(path: Path) -> list[Path]:

@@ -55,7 +55,8 @@ def _is_kept(shape: Shape, count: int) -> bool:
 
 def _with_normals(shape: Shape) -> np.ndarray:
     if shape.normals is not None:
-        return np.hstack([shape.vertices[:, :3], shape.normals])
+        dtype = np.result_type(shape.vertices, np.float32)
+        return np.hstack([shape.vertices[:, :3], shape.normals], dtype=dtype)
     if shape.vertices.shape[1] < 6:
         raise ValueError("normals were asked for, and it has none. Add them, or do without")
     return shape.vertices

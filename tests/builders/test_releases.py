@@ -1,6 +1,8 @@
 """What TFDS's own test case leaves out: the values, archives, and partial or missing copies."""
 
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import h5py
@@ -8,30 +10,8 @@ import numpy as np
 import pytest
 import tensorflow_datasets as tfds
 
-import tfds_builders
-from isorobust.data import load_dataset
-
-DUMMY = {
-    name: Path(tfds_builders.__file__).parent / name / "dummy_data" for name in tfds_builders.NAMES
-}
-
-
-@pytest.fixture(autouse=True)
-def offline(monkeypatch, tmp_path):
-    def refuse(self, url):
-        raise ConnectionError(url)
-
-    monkeypatch.setattr(tfds.download.DownloadManager, "download_and_extract", refuse)
-    monkeypatch.setattr(tfds.core.constants, "DATA_DIR", str(tmp_path))
-
-
-def build(name, manual_dir):
-    builder = tfds.builder(name)
-    with pytest.warns(UserWarning, match="partial"):
-        builder.download_and_prepare(
-            download_config=tfds.download.DownloadConfig(manual_dir=manual_dir)
-        )
-    return builder
+from isorobust.data import catalog, load_dataset
+from tests.builders.copies import DUMMY, build
 
 
 def examples(builder, split):
@@ -105,3 +85,84 @@ def test_the_real_samples(real_data):
     (table,) = examples(shapenet, "test").values()
     assert set(table["parts"]) <= {47, 48, 49}
     assert load_dataset("shapenetpart", split="train").clouds.shape == (3, 1024, 3)
+
+
+def prepare_as_first_released(config, clouds, **metadata):
+    """Records of version 1.0.0, whose metadata says nothing of mirroring."""
+    vectors = tfds.features.Tensor(shape=(None, 3), dtype=np.float32, encoding="bytes")
+    arrays = {"points": clouds} | ({"normals": clouds} if config == "resampled" else {})
+
+    class First(tfds.core.GeneratorBasedBuilder, skip_registration=True):
+        name = "modelnet40"
+        VERSION = tfds.core.Version("1.0.0")
+        BUILDER_CONFIGS = (tfds.core.BuilderConfig(name=config),)
+
+        def _info(self):
+            features = dict.fromkeys(arrays, vectors) | {
+                "label": tfds.features.ClassLabel(names=catalog.MODELNET40),
+                "name": tfds.features.Text(),
+            }
+            return tfds.core.DatasetInfo(
+                builder=self,
+                features=tfds.features.FeaturesDict(features),
+                metadata=tfds.core.MetadataDict(up_axis="y", notes=["Partial."], **metadata),
+            )
+
+        def _split_generators(self, dl_manager):
+            return {"test": self._generate_examples()}
+
+        def _generate_examples(self):
+            yield "a", {key: value[0] for key, value in arrays.items()} | {"label": 2, "name": "a"}
+
+    First().download_and_prepare()
+
+
+@pytest.mark.parametrize("name", ["modelnet40/resampled", "modelnet40/resampled:1.0.0"])
+def test_a_resampled_copy_from_before_gives_its_first_points_and_is_mirrored(name, x):
+    prepare_as_first_released("resampled", x, raw=True, spread_first=False)
+    data = load_dataset(name, points=10, normalize=False)
+    np.testing.assert_array_equal(data.clouds, x[:1, :10])
+    assert (data.mirrored, data.notes[0]) == (True, "Partial.")
+
+
+def test_a_copy_from_before_normals_opens_without_its_archive_until_they_are_wanted(x, tmp_path):
+    prepare_as_first_released("hdf5", x, raw=False, spread_first=True)
+    data = load_dataset("modelnet40/hdf5")
+    np.testing.assert_array_equal(data.clouds, x[:1])
+    assert data.mirrored
+    clouds, info = tfds.load("modelnet40/hdf5", split="test", with_info=True)
+    np.testing.assert_array_equal(next(iter(clouds))["points"], x[0])
+    assert info.metadata["mirrored"]
+    with pytest.raises(FileNotFoundError, match=r"Put modelnet40_ply_hdf5_2048\.zip"):
+        load_dataset("modelnet40/hdf5", normals=True)
+    shutil.copytree(DUMMY["modelnet40"], tmp_path / "downloads" / "manual", dirs_exist_ok=True)
+    with pytest.warns(UserWarning, match="partial"):
+        assert load_dataset("modelnet40/hdf5", normals=True).clouds.shape == (2, 8, 6)
+
+
+def test_shards_without_normals_build_and_say_so_when_asked(tmp_path):
+    copy = shutil.copytree(DUMMY["modelnet40"], tmp_path / "copy")
+    with h5py.File(next(copy.rglob("ply_data_test0.h5")), "a") as file:
+        del file["normal"]
+    build("modelnet40/hdf5", copy)
+    assert load_dataset("modelnet40/hdf5").clouds.shape == (2, 8, 3)
+    with pytest.raises(ValueError, match="normals were asked for, and it has none"):
+        load_dataset("modelnet40/hdf5", normals=True)
+
+
+@pytest.mark.slow
+def test_loading_by_name_needs_no_builder_package_which_then_reads_the_same_files(tmp_path):
+    shutil.copytree(DUMMY["scanobjectnn"], tmp_path / "downloads" / "manual")
+    program = f"""if True:
+        import shutil, sys
+        import tensorflow_datasets as tfds
+        from isorobust.data import load_dataset
+        tfds.core.constants.DATA_DIR = {str(tmp_path)!r}
+        assert len(load_dataset("scanobjectnn")) == 2
+        assert "tfds_builders" not in sys.modules
+        shutil.rmtree({str(tmp_path / "downloads")!r})
+        import tfds_builders
+        clouds, info = tfds.load("scanobjectnn", split="test", with_info=True)
+        assert len(list(clouds)) == 2 and "Uy" in info.citation
+    """
+    subprocess.run([sys.executable, "-c", program], check=True)

@@ -47,8 +47,8 @@ def test_folders_named_by_number_are_the_labels(tmp_path):
 
 def test_no_file_is_dropped_silently(tmp_path):
     write_boxes(tmp_path, "bed/a.off", "cup/a.off")
-    (tmp_path / "bed" / "scan.las").touch()
-    assert "bed/scan.las" in load_dataset(tmp_path).notes[0].replace("\\", "/")
+    (tmp_path / "bed" / "scan.e57").touch()
+    assert "bed/scan.e57" in load_dataset(tmp_path).notes[0].replace("\\", "/")
     (tmp_path / "cup" / "b.off").write_text("OFF\n3 1 0\n0 0 0\n0 0 0\n0 0 0\n3 0 1 2\n")
     with pytest.raises(ValueError, match=r"cup/b\.off: the mesh has no area"):
         load_dataset(tmp_path)
@@ -122,7 +122,7 @@ def test_hdf5_shards_of_a_y_up_release_are_matched_to_the_model(tmp_path, x, y):
     data = load_dataset(tmp_path, points=20).matched(catalog.MODELNET40, "z")
     np.testing.assert_array_equal(data.clouds, x[:, :20])
     np.testing.assert_array_equal(data.labels, np.array([23, 2, 10])[y])
-    assert len(load_dataset(tmp_path / "ply_data_t*0.h5")) == 5
+    assert len(load_dataset(tmp_path / "ply_data_t*0.h5", split="all")) == 5
     with pytest.raises(ValueError, match="no class named Night Stand, cup"):
         load_dataset(tmp_path).matched(["bed"], None)
 
