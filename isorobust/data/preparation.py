@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from isorobust.data.files import Shape
-from isorobust.geometry.padding import padding_mask
-from isorobust.geometry.sampling import resample, sample_surface
+from isorobust.geometry.sampling import padding_of_cloud, resample, sample_surface, without_padding
 
 
 def as_points(
@@ -21,7 +20,8 @@ def as_points(
 ) -> np.ndarray:
     """`count` points of a shape, or with None its own vertices.
 
-    The draw depends on the stem of its name, and not on the other shapes.
+    The draw is random, unless `spread_first` says that a cloud's first points are an even sample.
+    It depends on the stem of its name, and not on the other shapes.
     """
     try:
         is_surface = count is not None and shape.faces is not None
@@ -31,9 +31,11 @@ def as_points(
         points = points.astype(np.result_type(points, np.float32), copy=False)
         if count is None or _is_kept(shape, count):
             return points
+        if spread_first and not is_surface and len(real := without_padding(points)) >= count:
+            return real[:count]
         rng = np.random.default_rng([seed, zlib.crc32(os.fsencode(Path(name).stem))])
         if shape.faces is None:
-            return resample(points, count, rng, spread_first)
+            return resample(points, count, rng)
         return sample_surface(points[:, :3], shape.faces, count, rng, normals)
     except ValueError as error:
         raise ValueError(f"Cannot use {name}: {error}.") from error
@@ -43,7 +45,7 @@ def padding_of(shape: Shape, count: int | None) -> np.ndarray:
     """Marks the padding `(N, 1)` among the points that `as_points` gives."""
     if count is not None and not _is_kept(shape, count):
         return np.zeros((count, 1), bool)
-    padding = padding_mask(shape.vertices)
+    padding = padding_of_cloud(shape.vertices)
     if shape.faces is not None:
         padding[shape.faces] = False
     return padding

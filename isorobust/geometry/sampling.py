@@ -31,19 +31,26 @@ def sample_surface(
     return (np.vstack([points, crossed[:, chosen] / lengths[chosen]]) if normals else points).T
 
 
-def resample(
-    cloud: np.ndarray, count: int, rng: np.random.Generator, spread_first: bool = False
-) -> np.ndarray:
-    """`count` of the points, never padding: a subset, or all of them and then random repeats.
+def padding_of_cloud(cloud: np.ndarray) -> np.ndarray:
+    """`padding_mask` for one cloud `(N, D)`, several times faster if no row is at the origin."""
+    if cloud[cloud[:, 0] == 0, :3].any(axis=1).all():
+        return np.zeros((len(cloud), 1), bool)
+    return padding_mask(cloud)
 
-    The subset is random, unless `spread_first` says that the first points are an even sample.
-    """
-    rows = np.flatnonzero(~padding_mask(cloud))
-    if count > len(rows):
-        rows = np.concatenate([rows, np.resize(rng.permutation(rows), count - len(rows))])
-    elif not spread_first:
-        rows = np.sort(rng.choice(rows, count, replace=False))
-    return cloud[rows[:count]]
+
+def without_padding(cloud: np.ndarray) -> np.ndarray:
+    """The real points of one cloud `(N, D)`."""
+    padding = padding_of_cloud(cloud)
+    return cloud[~padding[:, 0]] if padding.any() else cloud
+
+
+def resample(cloud: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
+    """`count` of the points, never padding: a random subset, or all and then random repeats."""
+    cloud = without_padding(cloud)
+    if count <= len(cloud):
+        return cloud.take(np.sort(rng.choice(len(cloud), count, replace=False)), axis=0)
+    repeats = np.resize(rng.permutation(len(cloud)), count - len(cloud))
+    return np.concatenate([cloud, cloud[repeats]])
 
 
 def to_unit_sphere(clouds: np.ndarray) -> np.ndarray:
@@ -63,9 +70,12 @@ def normalized(clouds: np.ndarray, padding: np.ndarray) -> tuple[np.ndarray, np.
     # Each coordinate is contiguous in memory, which makes the sums several times faster.
     result = np.array(clouds.mT, np.float64, order="C").mT
     points = result[..., :3]
-    centre = centroid(points, padding) if padding.any() else points.mean(axis=-2, keepdims=True)
-    points -= centre
-    points[padding[..., 0]] = 0
+    if padding.any():
+        centre = centroid(points, padding)
+        points -= np.where(padding, 0, centre)
+    else:
+        centre = points.mean(axis=-2, keepdims=True)
+        points -= centre
     radius = np.sqrt((points**2).sum(axis=-1, keepdims=True).max(axis=-2, keepdims=True))
     radius[radius == 0] = 1
     points /= radius
