@@ -1,164 +1,65 @@
-"""GLB, the binary form of glTF 2: every mesh where the default scene puts it."""
+"""GLB, the binary form of glTF 2: every mesh where the default scene puts it, as one shape."""
 
-import base64
-import json
-import struct
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from scipy.spatial.transform import Rotation
 
+from isorobust.data.formats.glb_data import Container, Json
 from isorobust.data.formats.polygons import fans, strip_triangles
-from isorobust.data.formats.shape import MAX_POINTS, Shape, check_indices
+from isorobust.data.formats.shape import Shape, check_indices, normalized
 
-COMPONENTS = {5120: "i1", 5121: "u1", 5122: "<i2", 5123: "<u2", 5125: "<u4", 5126: "<f4"}
+# The modes of a primitive. Those between the first two are lines.
 POINTS, TRIANGLES, STRIP, FAN = 0, 4, 5, 6
-# Extensions that move or hide geometry, and what to export without.
-UNSUPPORTED = {
-    "KHR_draco_mesh_compression": "Draco compression",
-    "EXT_meshopt_compression": "meshopt compression",
-    "KHR_meshopt_compression": "meshopt compression",
-    "EXT_mesh_gpu_instancing": "GPU instances",
-}
-# A scene may repeat its meshes up to this many vertices and indices for each byte of the file.
-MAX_EXPANSION = 30
-
-Json = dict[str, Any]
 
 
 def read_glb(path: Path) -> Shape:
-    content = path.read_bytes()
-    model = _Model(content)
-    placed = list(model.placed_primitives())
-    accessors = [index for primitive, _ in placed for index in _accessors(primitive)]
-    total = sum(abs(model.item("accessors", index)["count"]) for index in accessors)
-    if total > (limit := min(MAX_POINTS, MAX_EXPANSION * len(content))):
-        raise ValueError(
-            f"its scene announces {total:,} vertices and indices, and the limit for a file of its "
-            f"size is {limit:,}"
-        )
-    return _joined([_moved(model.shape(primitive), matrix) for primitive, matrix in placed])
+    file = Container(path.read_bytes())
+    matrices = _scene_matrices(file)
+    parts = []
+    for index, matrix in matrices.items():
+        node = file.item("nodes", index)
+        if "EXT_mesh_gpu_instancing" in node.get("extensions", {}):
+            raise ValueError("it uses GPU instances: export it without")
+        mesh = file.item("meshes", node["mesh"]) if "mesh" in node else {"primitives": []}
+        for primitive in mesh["primitives"]:
+            file.count_rows(0)  # Even a primitive that is passed over takes time.
+            is_line = POINTS < primitive.get("mode", TRIANGLES) < TRIANGLES
+            if is_line or "POSITION" not in primitive["attributes"]:
+                continue
+            # A skinned mesh follows its joints, and not its own node.
+            blend = None
+            if "skin" in node and "JOINTS_0" in primitive["attributes"]:
+                skin = file.item("skins", node["skin"])
+                blend = _skin_matrices(file, skin, primitive["attributes"], matrices)
+            cloud = _cloud(file, primitive, node.get("weights", mesh.get("weights", [])))
+            cloud = _moved(cloud, matrix if blend is None else blend)
+            parts.append(_connected(file, primitive, cloud, np.linalg.det(matrix) < 0))
+    return _joined(parts)
 
 
-class _Model:
-    """A file's description and its binary data."""
-
-    def __init__(self, content: bytes) -> None:
-        if not content.startswith(b"glTF"):
-            raise ValueError("it does not start with glTF, as a GLB file does")
-        version, size, json_size = struct.unpack_from("<III", content.ljust(16, b"\0"), 4)
-        if len(content) < max(size, 20 + json_size):
-            raise ValueError("it is cut short: it holds fewer bytes than its header announces")
-        if version != 2:
-            raise ValueError(f"it is glTF {version}: export it as glTF 2")
-        try:
-            self.description: Json = json.loads(content[20 : 20 + json_size].rstrip(b"\0"))
-        except ValueError as error:
-            raise ValueError(f"its JSON description is damaged ({error})") from error
-        self.buffers = {0: memoryview(content)[28 + json_size :]}
-        for index, buffer in enumerate(self.description.get("buffers", [])):
-            if (uri := buffer.get("uri", "")).startswith("data:"):
-                self.buffers[index] = memoryview(base64.b64decode(uri.partition(",")[2]))
-            elif uri:
-                self.buffers.pop(index, None)
-        for name in self.description.get("extensionsRequired", []):
-            if name in UNSUPPORTED:
-                raise ValueError(f"it uses {UNSUPPORTED[name]}: export it without")
-
-    def item(self, kind: str, index: int) -> Json:
-        items = self.description.get(kind, [])
-        if not 0 <= index < len(items):
-            raise ValueError(f"it refers to number {index} of its {len(items)} {kind}")
-        return items[index]
-
-    def placed_primitives(self) -> Iterator[tuple[Json, np.ndarray]]:
-        """The points and surfaces of the default scene, each with its matrix `(4, 4)`."""
-        if self.description.get("scenes"):
-            roots = self.item("scenes", self.description.get("scene", 0)).get("nodes", [])
-        else:
-            nodes = self.description.get("nodes", [])
-            children = {child for node in nodes for child in node.get("children", [])}
-            roots = [index for index in range(len(nodes)) if index not in children]
-        pending, seen = [(index, np.eye(4)) for index in reversed(roots)], set()
-        while pending:
-            index, parent = pending.pop()
-            if index in seen:
-                raise ValueError(f"its nodes do not form a tree: node {index} is reached twice")
-            seen.add(index)
-            node = self.item("nodes", index)
-            if "EXT_mesh_gpu_instancing" in node.get("extensions", {}):
-                raise ValueError("it uses GPU instances: export it without")
-            matrix = parent @ _local_matrix(node)
-            pending += [(child, matrix) for child in reversed(node.get("children", []))]
-            for primitive in (
-                self.item("meshes", node["mesh"])["primitives"] if "mesh" in node else ()
-            ):
-                is_line = POINTS < primitive.get("mode", TRIANGLES) < TRIANGLES
-                if "POSITION" in primitive["attributes"] and not is_line:
-                    # The format tells readers to ignore the matrix of a skinned mesh.
-                    yield primitive, np.eye(4) if "skin" in node else matrix
-
-    def shape(self, primitive: Json) -> Shape:
-        attributes, mode = primitive["attributes"], primitive.get("mode", TRIANGLES)
-        vertices = self.array(attributes["POSITION"], 3).astype(np.float64)
-        normals = self.array(attributes["NORMAL"], 3) if "NORMAL" in attributes else None
-        corners = np.arange(len(vertices))
-        if "indices" in primitive:
-            corners = self.array(primitive["indices"], 1).ravel().astype(np.int64)
-            check_indices(corners, len(vertices))
-        if mode == POINTS:
-            return Shape(vertices[corners], None, None if normals is None else normals[corners])
-        if mode == STRIP:
-            return Shape(vertices, strip_triangles(corners), normals)
-        if mode == FAN:
-            return Shape(vertices, fans(corners, np.array([len(corners)]))[0], normals)
-        if len(corners) % 3:
-            raise ValueError(f"a mesh has {len(corners)} corners, which make no whole triangles")
-        return Shape(vertices, corners.reshape(-1, 3), normals)
-
-    def array(self, index: int, width: int) -> np.ndarray:
-        """An accessor's values `(N, width)`."""
-        accessor = self.item("accessors", index)
-        dtype, count = np.dtype(COMPONENTS[accessor["componentType"]]), accessor["count"]
-        if accessor["type"] != ("VEC3" if width == 3 else "SCALAR"):
-            raise ValueError(f"its accessor {index} has the wrong type, {accessor['type']}")
-        sparse = accessor.get("sparse")
-        if "bufferView" in accessor:
-            values = self._view(accessor, dtype, count, width)
-        elif sparse:
-            values = np.zeros((count, width), dtype)
-        else:
-            raise ValueError(f"its accessor {index} has no data")
-        if sparse:
-            row_type = np.dtype(COMPONENTS[sparse["indices"]["componentType"]])
-            rows = self._view(sparse["indices"], row_type, sparse["count"], 1).ravel()
-            values = values.copy()
-            values[rows] = self._view(sparse["values"], dtype, sparse["count"], width)
-        if accessor.get("normalized") and dtype.kind != "f":
-            return np.maximum(values / np.iinfo(dtype).max, -1)
-        return values
-
-    def _view(self, reference: Json, dtype: np.dtype, count: int, width: int) -> np.ndarray:
-        view = self.item("bufferViews", reference["bufferView"])
-        if view["buffer"] not in self.buffers:
-            raise ValueError("its geometry is in another file: export it as one GLB")
-        data = self.buffers[view["buffer"]][view.get("byteOffset", 0) :][: view["byteLength"]]
-        offset, row_bytes = reference.get("byteOffset", 0), width * dtype.itemsize
-        stride = max(view.get("byteStride", 0), row_bytes)
-        if offset + (count - 1) * stride + row_bytes > len(data):
-            raise ValueError(f"an accessor announces {count} values, more than its data holds")
-        return np.ndarray((count, width), dtype, data, offset, (stride, dtype.itemsize))
-
-
-def _accessors(primitive: Json) -> list[int]:
-    attributes = primitive["attributes"]
-    used = (attributes["POSITION"], attributes.get("NORMAL"), primitive.get("indices"))
-    return [index for index in used if index is not None]
+def _scene_matrices(file: Container) -> dict[int, np.ndarray]:
+    """The nodes of the default scene, in order, each with its matrix `(4, 4)` to the world."""
+    if file.description.get("scenes"):
+        roots = file.item("scenes", file.description.get("scene", 0)).get("nodes", [])
+    else:
+        nodes = file.description.get("nodes", [])
+        children = {child for node in nodes for child in node.get("children", [])}
+        roots = [index for index in range(len(nodes)) if index not in children]
+    matrices: dict[int, np.ndarray] = {}
+    pending = [(index, np.eye(4)) for index in reversed(roots)]
+    while pending:
+        index, parent = pending.pop()
+        if index in matrices:
+            raise ValueError(f"its nodes do not form a tree: node {index} is reached twice")
+        node = file.item("nodes", index)
+        matrices[index] = parent @ _local_matrix(node)
+        pending += [(child, matrices[index]) for child in reversed(node.get("children", []))]
+    return matrices
 
 
 def _local_matrix(node: Json) -> np.ndarray:
+    from scipy.spatial.transform import Rotation
+
     if "matrix" in node:
         return np.reshape(node["matrix"], (4, 4)).T
     matrix = np.eye(4)
@@ -168,25 +69,81 @@ def _local_matrix(node: Json) -> np.ndarray:
     return matrix
 
 
-def _moved(shape: Shape, matrix: np.ndarray) -> Shape:
-    linear, faces, normals = matrix[:3, :3], shape.faces, shape.normals
-    is_mirrored = np.linalg.det(linear) < 0
-    if faces is not None and is_mirrored:
-        faces = faces[:, ::-1]
+def _morphed(file: Container, primitive: Json, name: str, weights: list[float]) -> np.ndarray:
+    """An attribute `(N, 3)` under the default weights of its morph targets."""
+    values = file.array(primitive["attributes"][name], "VEC3").astype(np.float64)
+    for weight, target in zip(weights, primitive.get("targets", []), strict=False):
+        if weight and name in target:
+            values += weight * file.array(target[name], "VEC3")
+    return values
+
+
+def _skin_matrices(
+    file: Container, skin: Json, attributes: Json, matrices: dict[int, np.ndarray]
+) -> np.ndarray:
+    """For each vertex `(N, 4, 4)`, the blend of its joints' matrices."""
+    if not matrices.keys() >= set(skin["joints"]):
+        raise ValueError("a skin has a joint that is not in the scene")
+    joints = np.array([matrices[joint] for joint in skin["joints"]])
+    if "inverseBindMatrices" in skin:
+        binds = file.array(skin["inverseBindMatrices"], "MAT4").reshape(-1, 4, 4)
+        joints = joints @ binds[: len(joints)].mT
+    blend = np.zeros((1, 4, 4))
+    for name in (name for name in attributes if name.startswith("JOINTS_")):
+        indices = file.array(attributes[name], "VEC4")
+        weights = file.array(attributes[name.replace("JOINTS", "WEIGHTS")], "VEC4")
+        for index, weight in zip(indices.T, weights.T, strict=True):
+            blend = blend + weight[:, None, None] * joints[index]
+    return blend
+
+
+def _cloud(file: Container, primitive: Json, weights: list[float]) -> Shape:
+    attributes = primitive["attributes"]
+    if not file.item("accessors", attributes["POSITION"]).keys() & {"bufferView", "sparse"}:
+        raise ValueError("a mesh has no data for its positions")
+    vertices = _morphed(file, primitive, "POSITION", weights)
+    normals = _morphed(file, primitive, "NORMAL", weights) if "NORMAL" in attributes else None
+    if normals is not None and len(normals) != len(vertices):
+        raise ValueError(f"a mesh has {len(normals)} normals for {len(vertices)} vertices")
+    return Shape(vertices, normals=normals)
+
+
+def _connected(file: Container, primitive: Json, cloud: Shape, is_mirrored: bool) -> Shape:
+    """The primitive's triangles over its vertices, or just the points that it draws."""
+    vertices, normals, mode = cloud.vertices, cloud.normals, primitive.get("mode", TRIANGLES)
+    corners = np.arange(len(vertices))
+    if "indices" in primitive:
+        corners = file.array(primitive["indices"], "SCALAR").ravel().astype(np.int64)
+        check_indices(corners, len(vertices))
+    if mode == POINTS:
+        return Shape(vertices[corners], None, None if normals is None else normals[corners])
+    if mode == STRIP:
+        faces = strip_triangles(corners)
+    elif mode == FAN:
+        faces = fans(corners, np.array([len(corners)]))[0]
+    elif len(corners) % 3:
+        raise ValueError(f"a mesh has {len(corners)} corners, which make no whole triangles")
+    else:
+        faces = corners.reshape(-1, 3)
+    return Shape(vertices, faces[:, ::-1] if is_mirrored else faces, normals)
+
+
+def _moved(cloud: Shape, matrix: np.ndarray) -> Shape:
+    """Under one matrix `(4, 4)`, or one for each vertex."""
+    linear, normals = matrix[..., :3, :3], cloud.normals
     if normals is not None:
-        normals = normals @ np.linalg.pinv(linear)
-        lengths = np.linalg.norm(normals, axis=1, keepdims=True)
-        normals /= np.where(lengths, lengths, 1)
-    return Shape(shape.vertices @ linear.T + matrix[:3, 3], faces, normals)
+        normals = normalized(np.vecmat(normals, np.linalg.pinv(linear)))
+    return Shape(np.matvec(linear, cloud.vertices) + matrix[..., :3, 3], normals=normals)
 
 
 def _joined(parts: list[Shape]) -> Shape:
     if not parts:
         raise ValueError("its scene holds no points or triangles")
-    starts = np.cumsum([0, *(len(part.vertices) for part in parts)])
-    faces = [
-        p.faces + start for p, start in zip(parts, starts, strict=False) if p.faces is not None
-    ]
+    faces, start = [], 0
+    for part in parts:
+        if part.faces is not None:
+            faces.append(part.faces + start)
+        start += len(part.vertices)
     normals = [part.normals for part in parts if part.normals is not None]
     return Shape(
         np.concatenate([part.vertices for part in parts]),

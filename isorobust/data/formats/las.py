@@ -14,8 +14,12 @@ LEAST_HEADER_BYTES = 227
 RECORD_HEADER_BYTES = 54
 # Points are decoded this many bytes at a time, so that memory follows what is really there.
 BLOCK_BYTES = 2**24
-# The decoder reserves room for a whole chunk. Writers put 50,000 points in one.
-MAX_CHUNK_BYTES = 2**28
+# The decoder reserves room for a whole chunk. The usual 50,000 points are far below this size, and
+# a larger chunk must be in proportion to its compressed bytes.
+LARGE_CHUNK_BYTES, MAX_EXPANSION = 2**26, 100
+UNCHUNKED = 1  # The compressor of the earliest LAZ files.
+# From point format 6 on, a chunk is made of layers, with one more for each extra byte.
+LAYERS = {6: 9, 7: 10, 8: 11, 9: 10, 10: 12}
 # As CloudCompare and PDAL name their extra dimensions, in lower case and without separators.
 NORMAL_NAMES = (("normalx", "normaly", "normalz"), ("nx", "ny", "nz"))
 
@@ -43,6 +47,8 @@ def read_las(path: Path) -> Shape:
             names = ["x", "y", "z", *_normal_dimensions(header)]
             blocks = reader.chunk_iterator(BLOCK_BYTES // header.point_format.size)
             table = np.concatenate([np.column_stack([b[name] for name in names]) for b in blocks])
+    except laspy.LaspyException as error:
+        raise ValueError(f"its header is damaged ({error!r})") from error
     except lazrs.LazrsError as error:
         raise ValueError(f"its compressed points are damaged or cut short ({error})") from error
     return Shape(table[:, :3], normals=table[:, 3:] if len(names) > 3 else None, up_axis="z")
@@ -73,6 +79,8 @@ def _check_chunks(header: Any, content: bytes) -> None:
     records = header.vlrs.get("LasZipVlr")
     if not records or (layout := lazrs.LazVlr(records[0].record_data)).item_size() != point_bytes:
         raise ValueError("its header does not describe how its points are compressed")
+    if records[0].record_data[0] == UNCHUNKED:
+        return
     table_start = int.from_bytes(content[start - 8 : start], "little", signed=True)
     if table_start == -1:  # A writer that cannot seek puts this at the end.
         table_start = int.from_bytes(content[-8:], "little", signed=True)
@@ -85,9 +93,17 @@ def _check_chunks(header: Any, content: bytes) -> None:
     stream = io.BytesIO(content)
     stream.seek(header.offset_to_point_data)
     chunks = lazrs.read_chunk_table(stream, layout)
-    if sum(count for count, _ in chunks) < header.point_count:
+    counts = [count for count, size in chunks if size >= point_bytes]
+    if sum(counts) < header.point_count:
         raise cut_short(header.point_count, "points")
+    if sum(counts[:-1]) >= header.point_count:
+        raise ValueError("it holds more data than its header announces")
     for count, size in chunks:
-        if start + size > table_start or count * point_bytes > MAX_CHUNK_BYTES:
+        is_too_large = count * point_bytes > max(LARGE_CHUNK_BYTES, MAX_EXPANSION * size)
+        if start + size > table_start or is_too_large:
             raise damaged
+        if header.point_format.id in LAYERS and size >= point_bytes:
+            layers = LAYERS[header.point_format.id] + header.point_format.num_extra_bytes
+            if sum(struct.unpack_from(f"<{layers}I", content, start + point_bytes + 4)) > size:
+                raise damaged
         start += size

@@ -15,10 +15,13 @@ def read_array(path: Path) -> np.ndarray:
         if not file.peek().startswith(npy_format.MAGIC_PREFIX):
             raise ValueError("it is not an array that numpy.save wrote")
         # NumPy would allocate whatever the header announces.
-        if npy_format.read_magic(file) == (1, 0):
-            shape, _, dtype = npy_format.read_array_header_1_0(file)
-        else:
-            shape, _, dtype = npy_format.read_array_header_2_0(file)
+        try:
+            if npy_format.read_magic(file) == (1, 0):
+                shape, _, dtype = npy_format.read_array_header_1_0(file)
+            else:
+                shape, _, dtype = npy_format.read_array_header_2_0(file)
+        except ValueError as error:
+            raise ValueError(f"its header is damaged or cut short ({error})") from error
         if dtype.hasobject:
             raise ValueError("it holds pickled Python objects, which are unsafe: save numbers")
         if math.prod(shape) * max(dtype.itemsize, 1) > path.stat().st_size - file.tell():

@@ -62,6 +62,8 @@ def read_ply(path: Path) -> Shape:
     if not byte_order:
         body = numbers(bytes(body)).data.cast("B")
     filled = [element for element in elements if element.count and element.properties]
+    if byte_order and b"PCL generated" in content[: end.start()]:
+        _mend_pcl_normals(filled, len(body))
     for element in filled:
         if element.count * element.least_bytes() > len(body):
             raise element.cut_short()
@@ -99,6 +101,16 @@ def _parse_header(header: bytes) -> tuple[str | None, list[_Element]]:
             case ["element" | "property", *_]:
                 raise ValueError(f"its header line {' '.join(words)[:60]!r} is not valid PLY")
     return byte_order, elements
+
+
+def _mend_pcl_normals(elements: list[_Element], body_bytes: int) -> None:
+    """PCL declares normals as floats even when it writes doubles, which only the size shows."""
+    surplus = body_bytes - sum(element.count * element.least_bytes() for element in elements)
+    if elements and surplus == 3 * 4 * elements[0].count:
+        elements[0].properties = [
+            _Property(each.name, struct.Struct("<d")) if each.name in ("nx", "ny", "nz") else each
+            for each in elements[0].properties
+        ]
 
 
 def _walk(element: _Element, body: memoryview, count: int) -> tuple[np.ndarray, int]:

@@ -67,8 +67,13 @@ def unit_normals(normals: np.ndarray | None) -> np.ndarray | None:
     if are_unit_vectors(spread_rows(normals)):
         return normals
     # MeshLab leaves normals weighted by area, and Gaussian splats fill them with zeros.
-    lengths = np.linalg.norm(normals, axis=1, keepdims=True)
-    return normals / np.where(lengths, lengths, 1) if lengths.any() else None
+    return normalized(normals) if normals.any() else None
+
+
+def normalized(vectors: np.ndarray) -> np.ndarray:
+    """Vectors `(N, 3)` of length 1, except those that are zero."""
+    lengths = np.linalg.norm(vectors, axis=1, keepdims=True)
+    return vectors / np.where(lengths, lengths, 1)
 
 
 def without_missing_returns(shape: Shape) -> Shape:

@@ -42,10 +42,7 @@ def read_table(path: Path) -> Shape:
     lines = text.splitlines()
     layout = _find_layout(lines[:LOOKAHEAD])
     _check_counts(lines, layout)
-    try:
-        table = np.loadtxt(lines[layout.first_row :], delimiter=layout.separator, ndmin=2)
-    except ValueError:
-        table = None
+    table = _parse_tidy(lines[layout.first_row :], layout)
 
     def read(required: list[int], optional: Sequence[int] = ()) -> np.ndarray:
         if table is None:
@@ -63,10 +60,12 @@ def _check_counts(lines: list[str], layout: _Layout) -> None:
     top = [row for row in range(layout.first_row) if _is_count(lines[row])][-1:]
     if not top:
         return
-    inner = [row for row in range(layout.first_row, len(lines)) if _is_count(lines[row])]
+    rows = range(layout.first_row, len(lines))
+    is_one_scan = len(rows) == int(lines[top[0]].strip(" \t,;"))
+    inner = [] if is_one_scan else [row for row in rows if _is_count(lines[row])]
     for row, end in zip(top + inner, [*inner, len(lines)], strict=True):
         announced = int(lines[row].strip(" \t,;"))
-        held = sum(map(bool, map(str.strip, lines[max(row + 1, layout.first_row) : end])))
+        held = len(list(filter(str.strip, lines[max(row + 1, layout.first_row) : end])))
         # A lone number at the top may be a title, such as a year, and so too small for a count.
         if announced > held or (inner and announced < held):
             raise ValueError(f"line {row + 1} announces {announced} points, and {held} follow it")
@@ -237,7 +236,10 @@ def _normal_columns(layout: _Layout, xyz: list[int]) -> list[int]:
         if len(header) + shift >= width:
             return []
     further = [column for column in _numeric(rows[0]) if column > max(xyz)]
-    found = normal_columns(_to_floats([_optional(row, further) for row in rows], len(rows)))
+    if len(further) < 3:
+        return []
+    some = rows[:: 1 + len(rows) // 25]
+    found = normal_columns(_to_floats([_optional(row, further) for row in some], len(some)))
     return further[found] if found else []
 
 
@@ -250,6 +252,17 @@ def _optional(cells: list[str], columns: Sequence[int]) -> str:
 def _to_floats(texts: list[str], row_count: int) -> np.ndarray:
     words = " ".join(texts).replace(",", ".").replace("−", "-").split()
     return np.array(words, float).reshape(row_count, -1)
+
+
+def _parse_tidy(lines: list[str], layout: _Layout) -> np.ndarray | None:
+    """All the columns at once, or None unless every row is the same number of plain numbers."""
+    has_decimal_commas = layout.separator != "," and "," in "".join(layout.first_rows[0])
+    if has_decimal_commas and "." not in (text := "\n".join(lines)):
+        lines = text.replace(",", ".").split("\n")
+    try:
+        return np.loadtxt(lines, delimiter=layout.separator, ndmin=2)
+    except ValueError:
+        return None
 
 
 def _parse_untidy(
