@@ -20,7 +20,7 @@ from isorobust.data.formats import (
     ply,
     spectra,
     stl,
-    text,
+    table,
     writers,
 )
 from isorobust.data.formats.shape import Shape, check_indices, unit_normals
@@ -39,7 +39,7 @@ READERS: dict[str, Callable[[Path], Shape]] = {
     ".laz": las.read_las,
     ".bin": kitti.read_sweep,
     ".npy": npy.read_npy,
-    **dict.fromkeys((".xyz", ".pts", ".asc", ".txt", ".csv", ".tsv"), text.read_table),
+    **dict.fromkeys((".xyz", ".pts", ".asc", ".txt", ".csv", ".tsv"), table.read_table),
 }
 
 

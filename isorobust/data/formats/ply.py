@@ -57,6 +57,8 @@ def read_ply(path: Path) -> Shape:
     if not (end := re.search(rb"(?i)[\r\n][ \t]*end_header[ \t]*(\r*\n|\r|\Z)", content)):
         raise ValueError("its header has no end_header line, so it may be cut short")
     byte_order, elements = _parse_header(content[: end.start()])
+    if not any(element.name == "vertex" and element.count for element in elements):
+        raise ValueError("it holds no points: its header announces no vertices")
     # Text becomes binary doubles, whatever its declared types: it often holds more digits.
     body = memoryview(content)[end.end() :]
     if not byte_order:
@@ -98,7 +100,7 @@ def _parse_header(header: bytes) -> tuple[str | None, list[_Element]]:
                 elements[-1].properties.append(_Property(name, layout(kind), layout(length)))
             case ["property", kind, name, *_] if elements and kind in TYPES:
                 elements[-1].properties.append(_Property(name, layout(kind)))
-            case ["element" | "property", *_]:
+            case [keyword, *_] if keyword.startswith(("element", "property")):
                 raise ValueError(f"its header line {' '.join(words)[:60]!r} is not valid PLY")
     return byte_order, elements
 
@@ -175,8 +177,7 @@ def _read_uneven(element: _Element, body: memoryview) -> int:
 
 
 def _shape(elements: dict[str, _Element]) -> Shape:
-    if not (vertex := elements.get("vertex")):
-        raise ValueError("it holds no points")
+    vertex = elements["vertex"]
     single = [name for name in vertex.values if name not in vertex.lengths]
     cloud = from_fields({name: vertex.values[name].reshape(-1) for name in single})
     parts = []
