@@ -14,7 +14,7 @@ from isorobust.attacks import inputs
 from isorobust.attacks.checking import search_and_check
 from isorobust.attacks.result import Result, ResultT
 from isorobust.attacks.runner import Originals, Plan, Runner
-from isorobust.attacks.search import Search, State, initial_state
+from isorobust.attacks.search import Bounds, Search, State, initial_state
 from isorobust.data.dataset import at_rows
 from isorobust.devices import naming_batch_size
 from isorobust.estimators.estimator import Faces, as_estimator
@@ -108,9 +108,10 @@ class Attack(abc.ABC, Generic[ResultT]):
                 "Keras or PyTorch model itself, or use TSI or WorstCaseRotation."
             )
         # The traced graphs hold the settings, so they last until one changes.
-        key = (repr(self), clouds[0].shape[-1], self._victim.passes)
+        columns = clouds[0].shape[-1]
+        key = (repr(self), columns, self._traced_facts(), self._victim.passes)
         if self._runners[0] != key:
-            self._runners = key, [Runner(s, self._victim, key[1]) for s in self._searches()]
+            self._runners = key, [Runner(s, self._victim, columns) for s in self._searches()]
         return self._plan()
 
     def untouched(self, count: int) -> State:
@@ -169,15 +170,30 @@ class Attack(abc.ABC, Generic[ResultT]):
     def _check_shapes(self, clouds: inputs.Clouds, faces: Faces) -> None:
         """Refuses what this attack cannot work on."""
 
+    def _bounds(self) -> Bounds:
+        """The victim's `clip_values` for xyz, as rows that broadcast against `(N, 3)`."""
+        if (values := self._victim.clip_values) is None:
+            return None
+        low, high = (np.atleast_2d(np.asarray(each, float))[:, :3] for each in values)
+        return low, high
+
+    def _traced_facts(self) -> Any:
+        """What the searches hold beside the settings. If it changes, they are traced anew."""
+
+    def _judge(self, x_adv: Any, faces: Faces, state: State) -> tuple[np.ndarray, Any]:
+        """The unmodified model's class for each best attempt, and the passes that this took."""
+        return self._victim.predict(x_adv, self.batch_size, faces), 1
+
     def _plan(self) -> Plan:
-        return Plan(self._victim, self._runners[1], self._first_state, self._perturb)
+        return Plan(self._victim, self._runners[1], self._first_state, self._perturb, self._judge)
 
     def _inputs(self, x: Any, y: Any, faces: Any) -> tuple[inputs.Clouds, Faces, Any]:
         """The arguments of `run`, checked. Labels stay None if none are given."""
         self._check_settings()
         if self.targeted and y is None:
             raise ValueError("A targeted attack needs y, the class to reach for each cloud.")
-        clouds = inputs.as_clouds(x)
+        clouds = inputs.as_model_input(x)
+        self._victim.reseed(self.seed)
         faces = checked_faces_of_each(inputs.on_host(faces), clouds)
         classes = self.plan(clouds, faces).victim.behaviour.num_classes if len(clouds) else None
         return clouds, faces, None if y is None else inputs.as_labels(y, len(clouds), classes)
@@ -194,5 +210,5 @@ class Attack(abc.ABC, Generic[ResultT]):
         return self.result_type(x_adv=inputs.like(x, x_adv), success=success, **found)
 
     def _first_state(self, clouds: Sequence[np.ndarray], labels: np.ndarray, faces: Faces) -> State:
-        state = initial_state(labels, bool(self.targeted)) | self._unperturbed(len(labels))
+        state = initial_state(labels, bool(self.targeted), faces) | self._unperturbed(len(labels))
         return state | self._context(clouds, faces)

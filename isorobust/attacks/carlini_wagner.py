@@ -50,7 +50,7 @@ class CarliniWagner(DisplacementAttack):
         return MEASURES[self._penalty().distance]
 
     def _space(self) -> Space:
-        return Space(self.by_area)
+        return Space(self.by_area, self._bounds())
 
     def _penalty(self) -> Penalty:
         return Penalty(self.distance, self.smoothness)

@@ -37,8 +37,8 @@ def search_and_check(
             for row, attempt in zip(batch, attempts, strict=True):
                 x_adv[row][...] = attempt
             faces = at_rows(originals.faces, batch)
-            prediction[batch] = plan.victim.predict(at_rows(x_adv, batch), batch_size, faces)
-        state["queries"][rows] += 1
+            prediction[batch], passes = plan.judge(at_rows(x_adv, batch), faces, best)
+            state["queries"][batch] += passes
         checked_at[rows] = state["queries"][rows]
 
     def count_as_finished(rows: np.ndarray) -> None:

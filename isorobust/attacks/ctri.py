@@ -68,7 +68,7 @@ class _Descent(MatrixSearch):
 
     def update(self, state: State, clouds: tf.Tensor, feedback: Feedback) -> State:
         trial = state["trial"]
-        (gradient,) = self.pull_back(feedback.gradient, clouds, tf.identity, trial)
+        (gradient,) = self.pull_back(state, feedback.gradient, clouds, tf.identity, trial)
         if self.attack.sigma_weight:
             gradient += self.attack.sigma_weight * sigma_gradient(trial)
 

@@ -2,14 +2,14 @@
 
 import dataclasses
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
 from isorobust.attacks.base import Attack
 from isorobust.attacks.result import Result
-from isorobust.attacks.search import Search, State
+from isorobust.attacks.search import Search, State, from_centroid
 from isorobust.attacks.spaces import Space
 from isorobust.estimators.estimator import Faces
 from isorobust.spectral import Bases
@@ -44,6 +44,17 @@ class SurfaceAttack(Attack[SurfaceResult]):
 
     def _findings(self, state: State) -> State:
         return {"distortion": state["distortion"]}
+
+    def _traced_facts(self) -> Any:
+        return [each.tolist() for each in self._bounds() or ()]
+
+    def _accepts(self, cloud: np.ndarray) -> bool:
+        """Whether the model takes a cloud of this size."""
+        try:
+            self._victim.predict([cloud])
+        except Exception:  # The user's code may object in any way.
+            return False
+        return True
 
     def _refuse_meshes(self, faces: Faces) -> None:
         if faces is not None and self._victim.takes_faces:
@@ -84,7 +95,6 @@ class DisplacementSearch(Search):
         return self.space.attempt(state, clouds, state["trial"])
 
 
-def radius(clouds: tf.Tensor) -> tf.Tensor:
+def radius(state: State, clouds: tf.Tensor) -> tf.Tensor:
     """`(B,)`: how far each cloud's farthest point is from its centroid. Defaults follow it."""
-    points = clouds[..., :3] - tf.reduce_mean(clouds[..., :3], axis=1, keepdims=True)
-    return tf.sqrt(tf.reduce_max(tf.reduce_sum(points**2, axis=2), axis=1))
+    return tf.sqrt(tf.reduce_max(tf.reduce_sum(from_centroid(state, clouds) ** 2, axis=2), axis=1))

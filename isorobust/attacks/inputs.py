@@ -7,8 +7,11 @@ import numpy as np
 import tensorflow as tf
 
 from isorobust.data.labels import class_indices
+from isorobust.geometry.padding import padding_mask
 
 MAX_POINTS = 1_000_000
+# Up to here, rounding to float32 moves a point by at most 0.0001 of its cloud's size.
+MAX_DISTANCE_IN_SIZES = 1e-4 * 2**24
 Clouds = np.ndarray | list[np.ndarray]
 
 
@@ -22,6 +25,23 @@ def as_clouds(x: Any) -> Clouds:
     for index, cloud in enumerate(clouds):
         if fault := _fault(cloud, columns=clouds[0].shape[-1:]):
             raise ValueError(f"Cloud {index} {fault}")
+    return clouds
+
+
+def as_model_input(x: Any) -> Clouds:
+    """`as_clouds`, for clouds that must keep their detail in the float32 that a model gets."""
+    clouds = as_clouds(x)
+    for index, cloud in enumerate(clouds):
+        if np.can_cast(cloud.dtype, np.float32):
+            continue
+        points = cloud[~padding_mask(cloud)[:, 0], :3].astype(float)
+        size, farthest = np.ptp(points, axis=0).max(), np.abs(points).max()
+        if 0 < size < farthest / MAX_DISTANCE_IN_SIZES:
+            raise ValueError(
+                f"Cloud {index} is {size:.3g} across and {farthest:.3g} from the origin, so it "
+                "would lose its detail in float32. Centre the clouds first: subtract each one's "
+                "mean, or give --normalize."
+            )
     return clouds
 
 

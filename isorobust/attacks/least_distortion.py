@@ -76,8 +76,9 @@ class AdaptiveWeight(_LeastDistortion):
         first_aim = OVERSHOOT * tf.abs(margin) + LEAST_AIM
         aim = tf.where(state["found"], tf.nn.relu(state["aim"] + GAIN * margin), first_aim)
         reach = tf.math.divide_no_nan(tf.nn.relu(margin + aim + dot(slope, back)), length(slope))
-        limit = tf.maximum(TRUST * length(trial), FIRST_STEP * radius(clouds))
+        limit = tf.maximum(TRUST * length(trial), FIRST_STEP * radius(state, clouds))
         trial += back - scaled(slope, tf.minimum(reach, limit), length(slope))
+        trial = self.space.within_bounds(state, clouds, trial)
         return best | {"trial": trial, "aim": aim, "slope": slope, "softness": softness}
 
     def done(self, state: State) -> tf.Tensor:
@@ -99,7 +100,7 @@ class WeightSearch(_LeastDistortion):
         return bounds | fresh | {"weight": full(state, self.first_weight)}
 
     def update(self, state: State, clouds: tf.Tensor, feedback: Feedback) -> State:
-        margin, size, weight = feedback.margin + self.kappa, radius(clouds), state["weight"]
+        margin, size, weight = feedback.margin + self.kappa, radius(state, clouds), state["weight"]
         best, uphill = self.judge(state, clouds, margin)
         chain = self.loss.slope(getattr(feedback, self.loss.score), self.kappa)
         slope = scaled(self.space.pull(state, clouds, feedback.gradient), weight * chain * size)
@@ -108,7 +109,8 @@ class WeightSearch(_LeastDistortion):
         # Adam moves each coefficient alike, so few of them need a higher rate to go as far.
         spread = tf.cast(tf.shape(clouds)[1] / tf.shape(move)[1], tf.float64) ** 0.5
         rate = full(state, self.rate) if self.rate else ADAM_RATE * size
-        fields["trial"] = state["trial"] - scaled(move, spread * rate)
+        trial = state["trial"] - scaled(move, spread * rate)
+        fields["trial"] = self.space.within_bounds(state, clouds, trial)
 
         ends, won = step == self.max_iter, state["won"] | (margin < 0)
         low = tf.where(ends & ~won, weight, state["low"])

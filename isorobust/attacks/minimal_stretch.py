@@ -93,7 +93,7 @@ class Stretching(MatrixSearch):
         state = state | keep_best(state, margin, cost, matrix=self.matrix(state), angles=trial)
 
         to_angles, to_stretch = self.pull_back(
-            feedback.gradient, clouds, _rotated, trial, from_eigenbasis(factors, axes)
+            state, feedback.gradient, clouds, _rotated, trial, from_eigenbasis(factors, axes)
         )
         moved, rate = self._descend(
             state, margin, to_angles, _through_square_root(to_stretch, factors, axes)

@@ -13,6 +13,7 @@ from isorobust.estimators.estimator import Faces
 from isorobust.geometry import meshes
 from isorobust.geometry.batches import pick
 from isorobust.geometry.distances import root
+from isorobust.geometry.padding import padding_mask
 
 MEASURES = {
     "l2": "L2 norm",
@@ -40,8 +41,7 @@ class Penalty:
         if faces:
             found = [meshes.breadth_first(each, len(clouds[0]), count) for each in faces]
         else:
-            ranks = np.minimum(np.arange(count) + 2, len(clouds[0]))
-            found = [KDTree(cloud[:, :3]).query(cloud[:, :3], ranks)[1] for cloud in clouds]
+            found = [_nearest(cloud[:, :3], count) for cloud in clouds]
         return {"neighbours": np.array(found, np.int32)}
 
     def __call__(
@@ -56,7 +56,7 @@ class Penalty:
             rough = self.smoothness and self.smoothness * self._roughness(state, moved - clean)
             descended = soft + rough
         gradient = tf.convert_to_tensor(tape.gradient(descended, trial))
-        distance = space.norm(state, trial) if self.distance == "l2" else tf.sqrt(square)
+        distance = space.norm(state, clouds, trial) if self.distance == "l2" else tf.sqrt(square)
         return distance, square + rough, gradient
 
     def _squares(
@@ -70,10 +70,11 @@ class Penalty:
                 for x in (clean, moved)
             )
             return (dot(after - before, after - before),) * 2
-        gaps = space.gaps(moved, clean)
+        gaps = [(way, tf.cast(real, way.dtype)) for way, real in space.gaps(state, moved, clean)]
         if self.distance == "chamfer":
-            return (sum(tf.reduce_mean(way, axis=1) for way in gaps),) * 2
-        both = tf.concat(gaps, axis=1)
+            means = (tf.reduce_sum(way * real, 1) / tf.reduce_sum(real, 1) for way, real in gaps)
+            return (sum(means),) * 2
+        both = tf.concat([way * real for way, real in gaps], axis=1)
         largest = tf.stop_gradient(tf.reduce_max(both, axis=1))
         weights = tf.math.divide_no_nan(tf.stop_gradient(both), largest[:, None]) ** (
             SOFT_MAXIMUM - 1
@@ -87,3 +88,12 @@ class Penalty:
         around = tf.reduce_mean(pick(shift, state["neighbours"][..., :SMOOTHED_NEIGHBOURS]), axis=2)
         total = tf.reduce_mean if self.distance in ("chamfer", "hausdorff") else tf.reduce_sum
         return total(tf.reduce_sum((shift - around) ** 2, axis=2), axis=1)
+
+
+def _nearest(points: np.ndarray, count: int) -> np.ndarray:
+    """The rows `(N, count)` of each point's nearest others. Padding has only itself."""
+    real = np.flatnonzero(~padding_mask(points))
+    ranks = np.minimum(np.arange(count) + 2, len(real))
+    neighbours = np.tile(np.arange(len(points))[:, None], count)
+    neighbours[real] = real[KDTree(points[real]).query(points[real], ranks)[1]]
+    return neighbours

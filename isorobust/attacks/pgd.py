@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from isorobust import settings
 from isorobust.attacks.displacement import DisplacementAttack, DisplacementSearch, radius
-from isorobust.attacks.search import Search, State, full, keep_best, length, scaled
+from isorobust.attacks.search import Search, State, full, keep_best, length, real_points, scaled
 from isorobust.attacks.spaces import Band, Space
 from isorobust.estimators import Feedback
 from isorobust.estimators.estimator import Faces
@@ -52,13 +52,16 @@ class PGD(DisplacementAttack):
         return "L2 norm" if self.norm == 2 else "L∞ norm"
 
     def _space(self) -> Space:
-        return Band(False, self.bandwidth) if self.bandwidth else Space(by_area=False)
+        bounds = self._bounds()
+        return Band(False, bounds, self.bandwidth) if self.bandwidth else Space(False, bounds)
 
     def _context(self, clouds: Sequence[np.ndarray], faces: Faces) -> State:
         fields = super()._context(clouds, faces)
         for row, cloud in enumerate(clouds if self.random_start else ()):
             generator = np.random.default_rng([self.seed, zlib.crc32(cloud.tobytes())])
             fields["trial"][row] = generator.uniform(-1, 1, fields["trial"].shape[1:])
+            if not self.bandwidth:  # Rows that cannot move must not take a share of the budget.
+                fields["trial"][row] *= fields["freedom"][row] > 0
         return fields
 
     def _searches(self) -> Sequence[Search]:
@@ -85,15 +88,20 @@ class _Descent(DisplacementSearch):
     def update(self, state: State, clouds: tf.Tensor, feedback: Feedback) -> State:
         attack, budget = self.attack, self._budget(state, clouds)
         shift, margin = scaled(state["trial"], budget), feedback.margin
-        best = keep_best(state, margin, margin, best=shift, distortion=self._size(state, shift))
+        moved = self.space.displacement(state, clouds, shift)
+        size = length(moved) if attack.norm == 2 else tf.reduce_max(tf.abs(moved), axis=(1, 2))
+        best = keep_best(state, margin, margin, best=shift, distortion=size)
         slope = self.space.pull(state, clouds, feedback.gradient)
         if attack.norm != 2:
             signs = tf.sign(self.space.expand(state, slope))
             slope = self.space.pull(state, clouds[..., :3], signs)
         step = full(state, attack.eps_step or TRAVEL / attack.max_iter)
         divisor = self._size(state, slope) * (budget if attack.eps_step else 1)
-        trial = self._projected(state, state["trial"] - scaled(slope, step, divisor))
-        return best | {"trial": trial}
+        trial = state["trial"] - scaled(slope, step, divisor)
+        if self.space.bounds is not None:
+            allowed = self.space.within_bounds(state, clouds, scaled(trial, budget))
+            trial = scaled(allowed, tf.ones_like(budget), budget)
+        return best | {"trial": self._projected(state, trial)}
 
     def done(self, state: State) -> tf.Tensor:
         is_deep = (state["margin"] < -self.attack.kappa) & ~state["exhaustive"]
@@ -101,8 +109,8 @@ class _Descent(DisplacementSearch):
 
     def _budget(self, state: State, clouds: tf.Tensor) -> tf.Tensor:
         is_l2, eps = self.attack.norm == 2, self.attack.eps
-        root = tf.sqrt(tf.cast(3 * tf.shape(clouds)[1], tf.float64)) if is_l2 else 1
-        usual = radius(clouds) * root * (USUAL_RMS if is_l2 else USUAL_LINF)
+        root = tf.sqrt(3 * real_points(state, clouds)) if is_l2 else 1
+        usual = radius(state, clouds) * root * (USUAL_RMS if is_l2 else USUAL_LINF)
         budget = usual if eps is None else full(state, eps)
         # Less what rounding the result to float32 can add.
         largest = tf.reduce_max(tf.abs(clouds[..., :3]), axis=(1, 2))

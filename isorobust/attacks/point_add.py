@@ -14,8 +14,8 @@ from isorobust.attacks.displacement import SurfaceAttack, SurfaceResult
 from isorobust.attacks.least_distortion import AdaptiveWeight
 from isorobust.attacks.losses import LOSSES
 from isorobust.attacks.penalties import MEASURES, Penalty
-from isorobust.attacks.search import Search, State
-from isorobust.attacks.spaces import Space
+from isorobust.attacks.search import Search, State, from_centroid, padding_of
+from isorobust.attacks.spaces import Gaps, Space
 from isorobust.estimators import Feedback
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry.batches import pick
@@ -71,11 +71,8 @@ class PointAdd(SurfaceAttack):
         self._refuse_meshes(faces)
         if (self.num_points or 0) > (fewest := min(map(len, clouds))):
             raise ValueError(f"num_points must be at most the {fewest} points of the cloud.")
-        larger = self._blank(clouds[0])
-        try:
-            self._victim.predict([larger])
-        except Exception as error:  # The user's code may object in any way.
-            raise ValueError(f"PointAdd needs a model that takes {len(larger)} points.") from error
+        if not self._accepts(larger := self._blank(clouds[0])):
+            raise ValueError(f"PointAdd needs a model that takes {len(larger)} points.")
 
     def _blank(self, clouds: inputs.Clouds) -> Any:
         if isinstance(clouds, list):
@@ -90,10 +87,15 @@ class PointAdd(SurfaceAttack):
 
     def _searches(self) -> Sequence[Search]:
         goal = Penalty(self.distance, 0.0), LOSSES["f6"], self.kappa, self.max_iter
-        return [_Seeding(), AdaptiveWeight(_Appended(False), *goal)]
+        return [_Seeding(), AdaptiveWeight(self._space(), *goal)]
 
     def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
-        return _Appended(False).attempt(state, clouds, state["best"])
+        return self._space().attempt(state, clouds, state["best"])
+
+    def _space(self) -> Space:
+        # A new point has no row of its own in the bounds, so it keeps to those of every row.
+        bounds = self._bounds()
+        return _Appended(False, bounds and (bounds[0].max(axis=0), bounds[1].min(axis=0)))
 
 
 class _Appended(Space):
@@ -106,9 +108,14 @@ class _Appended(Space):
         copies = pick(clouds, state["origin"][..., 0])
         return tf.concat([clouds, super().attempt(state, copies, coefficients)], axis=1)
 
-    def gaps(self, moved: tf.Tensor, clean: tf.Tensor) -> list[tf.Tensor]:
-        size = tf.shape(clean)[1]  # The clean points are in both.
-        return [tf.pad(squared_gaps(moved[:, size:], clean), ((0, 0), (size, 0)))]
+    def within_bounds(self, state: State, clouds: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
+        return self.displacement(state, pick(clouds, state["origin"][..., 0]), coefficients)
+
+    def gaps(self, state: State, moved: tf.Tensor, clean: tf.Tensor) -> list[Gaps]:
+        size, padding = tf.shape(clean)[1], padding_of(state, clean)
+        added = squared_gaps(moved[:, size:], clean, padding)
+        is_real = tf.concat([~padding[..., 0], tf.ones_like(added, tf.bool)], axis=1)
+        return [(tf.pad(added, ((0, 0), (size, 0))), is_real)]  # The clean points are in both.
 
 
 class _Seeding(Search):
@@ -124,8 +131,12 @@ class _Seeding(Search):
 
     def update(self, state: State, clouds: tf.Tensor, feedback: Feedback) -> State:
         saliency = tf.reduce_sum(feedback.gradient[..., :3] ** 2, axis=2)
-        origin = tf.argsort(-saliency, axis=1, stable=True)[:, : tf.shape(state["origin"])[1]]
-        outward = clouds[..., :3] - tf.reduce_mean(clouds[..., :3], axis=1, keepdims=True)
+        is_real = ~padding_of(state, clouds)[..., 0]
+        order = tf.argsort(tf.where(is_real, -saliency, np.inf), axis=1, stable=True)
+        # A cloud of few points and much padding lends some of them twice.
+        ranks = tf.range(tf.shape(state["origin"])[1])
+        ranks %= tf.reduce_sum(tf.cast(is_real, tf.int32), axis=1, keepdims=True)
+        origin, outward = tf.gather(order, ranks, batch_dims=1), from_centroid(state, clouds)
         return {"origin": origin[..., None], "trial": LIFT * pick(outward, origin)}
 
     def done(self, state: State) -> tf.Tensor:

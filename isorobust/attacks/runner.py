@@ -144,12 +144,15 @@ class Plan(NamedTuple):
         runners: One for each search, in order.
         first_state: From clean shapes of one size, their labels and their faces.
         perturb: From the clean clouds and a state to the best attempts.
+        judge: From best attempts, their faces and their state to the model's classes for them,
+            and the passes that this took.
     """
 
     victim: Estimator
     runners: list[Runner]
     first_state: Callable[[Any, np.ndarray, Faces], State]
     perturb: Callable[[tf.Tensor, State], tf.Tensor]
+    judge: Callable[[Any, Faces, State], tuple[np.ndarray, Any]]
 
 
 def any_rows(value: tf.Tensor, per_point: bool = False) -> tf.TensorSpec:

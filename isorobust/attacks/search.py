@@ -5,19 +5,24 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from keras import ops
 
 from isorobust.estimators import Feedback
+from isorobust.geometry.padding import centroid, padding_mask, rows_in_mesh
 
 # Named arrays with one row per cloud: NumPy on the host, tensors within a search.
 State = dict[str, Any]
+# The least and the greatest coordinates that a point may move to, if there are any.
+Bounds = tuple[np.ndarray, np.ndarray] | None
 
 
-def initial_state(labels: np.ndarray, targeted: bool) -> State:
+def initial_state(labels: np.ndarray, targeted: bool, faces: Any) -> State:
     """The fields that every search reads."""
     count = len(labels)
     return {
         "label": labels.astype(np.int32),
         "targeted": np.full(count, targeted),
+        "mesh_rows": rows_in_mesh(faces, count),  # Tells a vertex at the origin from padding.
         "step": np.zeros(count, np.int32),  # Passes in the current search.
         "queries": np.zeros(count, np.int32),  # Passes in all.
         "slack": np.zeros(count),  # Margin demanded on top, after a refuted success.
@@ -76,6 +81,22 @@ def keep_best(state: State, margin: tf.Tensor, cost: tf.Tensor, **attempt: tf.Te
     better = tf.where(found == state["found"], cost < state["cost"], found)
     attempt |= {"found": found, "margin": margin, "cost": cost}
     return {name: select(better, value, state[name]) for name, value in attempt.items()}
+
+
+def padding_of(state: State, clouds: tf.Tensor) -> tf.Tensor:
+    """`(B, N, 1)`: the rows of the clean clouds that are padding, which no attempt may move."""
+    return padding_mask(clouds, ops, state["mesh_rows"])
+
+
+def real_points(state: State, clouds: tf.Tensor) -> tf.Tensor:
+    """`(B,)`: how many rows are not padding."""
+    return tf.reduce_sum(tf.cast(~padding_of(state, clouds), tf.float64), axis=(1, 2))
+
+
+def from_centroid(state: State, clouds: tf.Tensor) -> tf.Tensor:
+    """`(B, N, 3)`: the vector from its cloud's centroid to each point, and 0 for padding."""
+    padding = padding_of(state, clouds)
+    return tf.where(padding, clouds[..., :3], clouds[..., :3] - centroid(clouds, padding, ops))
 
 
 def select(condition: tf.Tensor, yes: tf.Tensor, no: tf.Tensor) -> tf.Tensor:

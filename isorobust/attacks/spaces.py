@@ -5,15 +5,18 @@ from collections.abc import Sequence
 import numpy as np
 import tensorflow as tf
 
-from isorobust.attacks.search import State, length
+from isorobust.attacks.search import Bounds, State, length, padding_of
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry.distances import squared_gaps
+from isorobust.geometry.padding import real_rows
 from isorobust.spectral import Bases
 from isorobust.spectral.spectra import laplacian_of
 
 # In `GentleBand`, a displacement that changes curvature as much as the average one costs this many
 # times its squared length on top.
 CURVATURE_PRICE = 16.0
+# Each row's squared distance to another shape `(B, N)`, and whether the row is a real point.
+Gaps = tuple[tf.Tensor, tf.Tensor]
 
 
 class Space:
@@ -23,10 +26,12 @@ class Space:
 
     Args:
         by_area: Whether w is a mesh vertex's area over the mean. Else, and in a cloud, it is 1.
+            Padding has none, and never moves.
+        bounds: Attempts are clipped to them.
     """
 
-    def __init__(self, by_area: bool) -> None:
-        self.by_area = by_area
+    def __init__(self, by_area: bool, bounds: Bounds) -> None:
+        self.by_area, self.bounds = by_area, bounds
 
     def context(self, clouds: Sequence[np.ndarray], faces: Faces, bases: Bases) -> State:
         weights, twins = self._weights(clouds, faces)
@@ -39,16 +44,36 @@ class Space:
         return tf.gather(state["freedom"] * coefficients, state["twin"][..., 0], batch_dims=1)
 
     def attempt(self, state: State, clouds: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
-        moved = self.expand(state, coefficients)
+        moved = self.displacement(state, clouds, coefficients)
         return clouds + tf.pad(moved, ((0, 0), (0, 0), (0, clouds.shape[2] - 3)))
 
-    def norm(self, state: State, coefficients: tf.Tensor) -> tf.Tensor:
-        """√Σ wᵢ·|Vᵢ|²."""
-        return length(coefficients)
+    def displacement(self, state: State, clouds: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
+        """V `(B, N, 3)`, within the bounds."""
+        moved = self.expand(state, coefficients)
+        if self.bounds is None:
+            return moved
+        # The gradient ignores the clipping, so that a point at a bound can leave it again.
+        return tf.stop_gradient(self._clipped(clouds, moved)) + (moved - tf.stop_gradient(moved))
 
-    def gaps(self, moved: tf.Tensor, clean: tf.Tensor) -> list[tf.Tensor]:
-        """Each point's squared distance to the other shape, for each way that has any."""
-        return [squared_gaps(moved, clean), squared_gaps(clean, moved)]
+    def within_bounds(self, state: State, clouds: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
+        """The coefficients less what the bounds cut off, which would only use up the budget."""
+        if self.bounds is None:
+            return coefficients
+        freedom = state["freedom"]
+        return tf.math.divide_no_nan(self._clipped(clouds, freedom * coefficients), freedom)
+
+    def norm(self, state: State, clouds: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
+        """√Σ wᵢ·|Vᵢ|²."""
+        return length(self.within_bounds(state, clouds, coefficients))
+
+    def gaps(self, state: State, moved: tf.Tensor, clean: tf.Tensor) -> list[Gaps]:
+        """The distances to the other shape, for each way that has any."""
+        padding = padding_of(state, clean)
+        is_real = ~padding[..., 0]
+        return [
+            (squared_gaps(moved, clean, padding), is_real),
+            (squared_gaps(clean, moved, padding), is_real),
+        ]
 
     def pull(self, state: State, clouds: tf.Tensor, gradient: tf.Tensor) -> tf.Tensor:
         """Carries a gradient from the attempt back to the coefficients."""
@@ -58,9 +83,15 @@ class Space:
             attempt = self.attempt(state, clouds, trial)
         return tf.convert_to_tensor(tape.gradient(attempt, trial, output_gradients=gradient))
 
+    def _clipped(self, clouds: tf.Tensor, moved: tf.Tensor) -> tf.Tensor:
+        """A clean point that lies outside the bounds may stay there, but goes no farther out."""
+        assert self.bounds is not None
+        low, high = (bound - clouds[..., :3] for bound in self.bounds)
+        return tf.clip_by_value(moved, tf.minimum(low, 0), tf.maximum(high, 0))
+
     def _weights(self, clouds: Sequence[np.ndarray], faces: Faces) -> tuple[np.ndarray, np.ndarray]:
         """w `(B, N)`, and for each vertex the first that coincides with it."""
-        weights = np.ones((len(clouds), len(clouds[0])))
+        weights = np.array(real_rows(clouds, faces), float)
         twins = np.tile(np.arange(weights.shape[1], dtype=np.int32), (len(clouds), 1))
         for row, triangles in enumerate(faces or ()):
             operator = laplacian_of(clouds[row], triangles)
@@ -74,19 +105,29 @@ class Space:
 class Band(Space):
     """Only the smoothest `bandwidth` functions on the clean shape, the constant included."""
 
-    def __init__(self, by_area: bool, bandwidth: int) -> None:
-        super().__init__(by_area)
+    def __init__(self, by_area: bool, bounds: Bounds, bandwidth: int) -> None:
+        super().__init__(by_area, bounds)
         self.bandwidth = bandwidth
 
     def context(self, clouds: Sequence[np.ndarray], faces: Faces, bases: Bases) -> State:
-        vectors = np.array(bases.vectors(clouds, faces, self.bandwidth), float)
-        gram = vectors.mT @ (self._weights(clouds, faces)[0][..., None] * vectors)
+        weights, real = self._weights(clouds, faces)[0][..., None], real_rows(clouds, faces)
+        shapes = [cloud[rows] for cloud, rows in zip(clouds, real, strict=True)]
+        vectors = np.zeros((len(clouds), len(clouds[0]), self.bandwidth))
+        vectors[np.array(real)] = np.concatenate(bases.vectors(shapes, faces, self.bandwidth))
+        gram = vectors.mT @ (weights * vectors)
         change = np.linalg.inv(np.linalg.cholesky(gram)).mT
         fields = _zeros(len(clouds), self.bandwidth) | {"basis": vectors @ change}
-        return fields | self._more(clouds, faces, bases, change)
+        return fields | {"point_weight": weights} | self._more(shapes, faces, bases, change)
 
     def expand(self, state: State, coefficients: tf.Tensor) -> tf.Tensor:
         return tf.matmul(state["basis"], coefficients)
+
+    def within_bounds(self, state: State, clouds: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
+        return coefficients  # What is left after clipping is no longer in the band.
+
+    def norm(self, state: State, clouds: tf.Tensor, coefficients: tf.Tensor) -> tf.Tensor:
+        moved = self.displacement(state, clouds, coefficients)
+        return length(tf.sqrt(state["point_weight"]) * moved)
 
     def _more(
         self, clouds: Sequence[np.ndarray], faces: Faces, bases: Bases, change: np.ndarray
@@ -99,14 +140,9 @@ class GentleBand(Band):
     """A band in which |u|² also counts the change of curvature, to first order."""
 
     def expand(self, state: State, coefficients: tf.Tensor) -> tf.Tensor:
-        return super().expand(state, self._plain(state, coefficients))
-
-    def norm(self, state: State, coefficients: tf.Tensor) -> tf.Tensor:
-        return length(self._plain(state, coefficients))
-
-    def _plain(self, state: State, coefficients: tf.Tensor) -> tf.Tensor:
         flat = tf.reshape(coefficients, (-1, 3 * self.bandwidth, 1))
-        return tf.reshape(tf.matmul(state["mixing"], flat), (-1, self.bandwidth, 3))
+        plain = tf.reshape(tf.matmul(state["mixing"], flat), (-1, self.bandwidth, 3))
+        return super().expand(state, plain)
 
     def _more(
         self, clouds: Sequence[np.ndarray], faces: Faces, bases: Bases, change: np.ndarray

@@ -24,7 +24,8 @@ class SpectralAttack(CarliniWagner):
     distance: str = settings.choice("curvature", *MEASURES)
 
     def _space(self) -> Space:
-        return (GentleBand if self.distance == "curvature" else Band)(self.by_area, self.bandwidth)
+        band = GentleBand if self.distance == "curvature" else Band
+        return band(self.by_area, self._bounds(), self.bandwidth)
 
     def _penalty(self) -> Penalty:
         return Penalty("l2" if self.distance == "curvature" else self.distance, self.smoothness)

@@ -17,6 +17,7 @@ from isorobust.data.dataset import at_rows
 from isorobust.devices import naming_batch_size
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry.meshes import checked_faces_of_each
+from isorobust.geometry.padding import real_rows
 from isorobust.spectral import eigenvalues
 from isorobust.spectral.band import BandShape
 from isorobust.spectral.parallel import on_all_cores
@@ -103,7 +104,8 @@ class UniversalSpectralAttack(SurfaceAttack):
         faces, x_adv = checked_faces_of_each(inputs.on_host(faces), clouds), self._blank(clouds)
 
         def deform(row: int) -> None:
-            x_adv[row][:, :3] = self._shape(clouds, faces, row, len(change)).deformed(change)
+            vertices = self._shape(clouds, faces, row, len(change)).deformed(change)
+            x_adv[row][...] = self._attempt(clouds, faces, row, vertices)
 
         on_all_cores(deform, range(len(clouds)))
         return inputs.like(x, x_adv)
@@ -135,18 +137,29 @@ class UniversalSpectralAttack(SurfaceAttack):
 
     def _shape(self, clouds: Any, faces: Faces, row: int, k: int) -> BandShape:
         try:
-            return BandShape(clouds[row][:, :3], faces and faces[row], k, self.bandwidth)
+            points = clouds[row][_real(clouds, faces, row), :3]
+            return BandShape(points, faces and faces[row], k, self.bandwidth)
         except ValueError as error:
             raise ValueError(f"Shape {row}: {error}") from error
 
+    def _attempt(self, clouds: Any, faces: Faces, row: int, vertices: np.ndarray) -> np.ndarray:
+        """A clean shape with these vertices, within the bounds, in place of its real points."""
+        clean, attempt = clouds[row][:, :3], np.array(clouds[row], float)
+        attempt[_real(clouds, faces, row), :3] = vertices
+        if bounds := self._bounds():
+            low, high = np.minimum(bounds[0], clean), np.maximum(bounds[1], clean)
+            attempt[:, :3] = attempt[:, :3].clip(low, high)
+        return attempt
+
     def _fit(self, clouds: Any, x_adv: Any, faces: Faces, labels: np.ndarray, quiet: bool) -> State:
         """Writes each shape's best attempt into the views `x_adv`."""
-        rows = np.arange(len(clouds))
+        rows, real = np.arange(len(clouds)), real_rows(clouds, faces)
         shapes = on_all_cores(lambda row: self._shape(clouds, faces, row, self.k), rows)
 
         def ask(rows: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
-            attempts = [np.c_[shapes[row].vertices, clouds[row][:, 3:]] for row in rows]
-            return self._pass(attempts, at_rows(faces, rows), labels[rows])
+            attempts = [self._attempt(clouds, faces, row, shapes[row].vertices) for row in rows]
+            margins, slopes = self._pass(attempts, at_rows(faces, rows), labels[rows])
+            return margins, [slope[real[row]] for row, slope in zip(rows, slopes, strict=True)]
 
         fit, steering = JointFit(shapes, ask), int(STEERING * self.max_iter) if self.eps else 0
         options = {"delay": 2, "disable": quiet or not self.verbose}
@@ -159,11 +172,11 @@ class UniversalSpectralAttack(SurfaceAttack):
             if fit.fooled.all():
                 break
             fit.correct_failures()
-        for cloud, vertices in zip(x_adv, fit.best, strict=True):
-            cloud[:, :3] = vertices
+        for row in rows:
+            x_adv[row][...] = self._attempt(clouds, faces, row, fit.best[row])
 
         before = np.array([shape.clean_values for shape in shapes])
-        after = eigenvalues([cloud[:, :3] for cloud in x_adv], faces, self.k)
+        after = eigenvalues([x_adv[row][real[row], :3] for row in rows], faces, self.k)
         self.noise = np.mean(after / before, axis=0) - 1
         misses = (after - np.sort(before * (1 + self.noise))) / before
         return {
@@ -195,3 +208,7 @@ class UniversalSpectralAttack(SurfaceAttack):
 
     def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
         raise NotImplementedError("The shapes are coupled, so `run` has a loop of its own.")
+
+
+def _real(clouds: Any, faces: Faces, row: int) -> np.ndarray:
+    return real_rows([clouds[row]], at_rows(faces, [row]))[0]

@@ -114,7 +114,7 @@ class Climbing(MatrixSearch):
         if not self.needs_gradient:
             return best | {"trial": self._next_start(state | best, state["climb"])}
 
-        (gradient,) = self.pull_back(feedback.gradient, clouds, rotation_matrix, trial)
+        (gradient,) = self.pull_back(state, feedback.gradient, clouds, rotation_matrix, trial)
         stride = self.stride * SHRINK ** state["climb_step"][:, None]
         moved = self._clip(trial - stride * tf.sign(gradient))
         # What all the remaining steps would gain if the slope held.

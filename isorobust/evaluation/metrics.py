@@ -1,6 +1,6 @@
 """How far an attack moved a shape. Each takes one pair of shapes `(N, 3)`, or two batches or lists.
 
-Only xyz count. Time and memory grow with the number of points, not with the number of pairs.
+Only xyz count, and padding does not. Time and memory grow with the number of points, not of pairs.
 """
 
 import functools
@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 
 from isorobust.attacks import inputs
 from isorobust.geometry.meshes import faces_of_each
+from isorobust.geometry.padding import without_padding
 from isorobust.spectral.laplacian import Laplacian
 from isorobust.spectral.parallel import on_all_cores
 from isorobust.spectral.spectra import is_batch, laplacian_of
@@ -97,7 +98,11 @@ def _each(metric: Callable[..., Any], x_adv: Any, x: Any, *more: list[Any]) -> A
         raise ValueError(f"There are {len(moved)} adversarial shapes and {len(clean)} clean ones.")
 
     def on_one(first: np.ndarray, second: np.ndarray, *others: Any) -> float:
-        return float(metric(first[:, :3].astype(float), second[:, :3].astype(float), *others))
+        first, second = first[:, :3].astype(float), second[:, :3].astype(float)
+        # On a mesh the faces need every row, and they leave the padding out by themselves.
+        if all(faces is None for faces in others):
+            first, second = without_padding(first, second)
+        return float(metric(first, second, *others))
 
     found = on_all_cores(on_one, moved, clean, *more)
     return found[0] if is_one else np.array(found)

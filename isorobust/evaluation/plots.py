@@ -10,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 from scipy.spatial import KDTree
 
 from isorobust.attacks import Posterior
-from isorobust.geometry.sampling import AXES
+from isorobust.geometry.axes import AXES
 from isorobust.pictures import BLUE, GREY, shapes_in_a_row
 
 

@@ -3,22 +3,29 @@
 from keras import ops
 
 from isorobust.geometry import Tensor
+from isorobust.geometry.padding import centroid, padding_mask
 
 
-def transform(clouds: Tensor, matrices: Tensor, normals: bool = False) -> Tensor:
+def transform(
+    clouds: Tensor, matrices: Tensor, normals: bool = False, mesh_rows: Tensor = 0
+) -> Tensor:
     """Applies a matrix `(B, 3, 3)` to each cloud `(B, N, D)`, about the cloud's centroid.
 
     Columns after xyz pass through. With `normals`, columns 3 to 5 stay perpendicular to the
-    surface and keep their length.
+    surface and keep their length. Padding stays at the origin, and is left out of the centroid:
+    `mesh_rows` is as for `padding_mask`.
     """
     points, rest = clouds[..., :3], clouds[..., 3:]
-    centroid = ops.mean(points, axis=1, keepdims=True)
-    points = ops.matmul(points - centroid, ops.swapaxes(matrices, 1, 2)) + centroid
+    padding = padding_mask(points, ops, mesh_rows)
+    centre = centroid(points, padding, ops)
+    moved = ops.matmul(points - centre, ops.swapaxes(matrices, 1, 2)) + centre
+    points = ops.where(padding, points, moved)
     if not normals:
         return points if clouds.shape[-1] == 3 else ops.concatenate([points, rest], axis=-1)
     before = rest[..., :3]
     after = ops.matmul(before, ops.inv(matrices))
-    return ops.concatenate([points, after * _length(before) / _length(after), rest[..., 3:]], -1)
+    after = ops.where(padding, before, after * _length(before) / _length(after))
+    return ops.concatenate([points, after, rest[..., 3:]], axis=-1)
 
 
 def _length(vectors: Tensor) -> Tensor:

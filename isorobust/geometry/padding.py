@@ -1,5 +1,6 @@
 """Rows of zeros that fill clouds up to one size, and that are no points of the shape."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from isorobust.geometry import Tensor
 
 
-def padding_mask(clouds: Tensor, ops: Any = np) -> Tensor:
+def padding_mask(clouds: Tensor, ops: Any = np, mesh_rows: Tensor = 0) -> Tensor:
     """Marks the rows of a cloud that are padding.
 
     A row at the origin is padding if the cloud ends with one or has several. A lone one elsewhere
@@ -16,6 +17,7 @@ def padding_mask(clouds: Tensor, ops: Any = np) -> Tensor:
     Args:
         clouds: `(..., N, D)`, with xyz first.
         ops: `numpy` for arrays, or `keras.ops` for tensors.
+        mesh_rows: `(...)`, from `rows_in_mesh`. So many first rows are never padding.
 
     Returns:
         Booleans `(..., N, 1)`.
@@ -26,7 +28,22 @@ def padding_mask(clouds: Tensor, ops: Any = np) -> Tensor:
     at_origin = ops.all(ops.equal(clouds[..., :3], 0), axis=-1, keepdims=True)
     count = ops.sum(ops.where(at_origin, 1, 0), axis=-2, keepdims=True)
     has_points = ~ops.all(at_origin, axis=-2, keepdims=True)
-    return at_origin & has_points & ((count > 1) | at_origin[..., -1:, :])
+    is_padded = has_points & ((count > 1) | at_origin[..., -1:, :])
+    rows = ops.arange(ops.shape(clouds)[-2], dtype="int32")[:, None]
+    return at_origin & is_padded & (rows >= ops.expand_dims(ops.expand_dims(mesh_rows, -1), -1))
+
+
+def rows_in_mesh(faces: Sequence[np.ndarray] | None, count: int) -> np.ndarray:
+    """For each of `count` shapes, how many rows its faces reach. For clouds, none."""
+    if faces is None:
+        return np.zeros(count, np.int32)
+    return np.array([np.max(triangles, initial=-1) + 1 for triangles in faces], np.int32)
+
+
+def real_rows(shapes: Sequence[np.ndarray], faces: Sequence[np.ndarray] | None) -> list[np.ndarray]:
+    """For each shape `(N, D)`, booleans `(N,)` that mark the rows which are not padding."""
+    pairs = zip(shapes, rows_in_mesh(faces, len(shapes)), strict=True)
+    return [~padding_mask(shape, np, mesh_rows)[:, 0] for shape, mesh_rows in pairs]
 
 
 def centroid(clouds: Tensor, padding: Tensor, ops: Any = np) -> Tensor:
@@ -34,3 +51,10 @@ def centroid(clouds: Tensor, padding: Tensor, ops: Any = np) -> Tensor:
     points = clouds[..., :3]
     weights = ops.where(padding, ops.zeros_like(points), ops.ones_like(points))
     return ops.sum(points * weights, -2, keepdims=True) / ops.sum(weights, -2, keepdims=True)
+
+
+def without_padding(adversarial: np.ndarray, clean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two clouds `(N, D)`, less the rows that pad the clean one and are still at the origin."""
+    rows = np.flatnonzero(padding_mask(clean)[: len(adversarial)])
+    rows = rows[~adversarial[rows, :3].any(axis=1)]
+    return np.delete(adversarial, rows, axis=0), np.delete(clean, rows, axis=0)

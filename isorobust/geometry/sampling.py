@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from isorobust.geometry.axes import AXES
 from isorobust.geometry.padding import centroid, padding_mask
 
 
@@ -81,12 +80,3 @@ def normalized(clouds: np.ndarray, padding: np.ndarray) -> tuple[np.ndarray, np.
     points /= radius
     sphere = np.concatenate([centre, radius], axis=-1)[..., 0, :]
     return np.ascontiguousarray(result, np.float32), sphere
-
-
-def swap_axes(clouds: np.ndarray, first: str, second: str, normals: bool = False) -> np.ndarray:
-    """A copy with two coordinates exchanged, which is how y-up and z-up ModelNet40 differ."""
-    order = np.arange(clouds.shape[-1])
-    for start in (0, 3) if normals else (0,):
-        pair = start + np.array([AXES.index(first), AXES.index(second)])
-        order[pair] = pair[::-1]
-    return clouds[..., order]

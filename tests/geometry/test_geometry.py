@@ -7,9 +7,10 @@ from scipy import stats
 from scipy.spatial.transform import Rotation
 
 from isorobust.geometry.angles import euler_angles, even_cover, in_range
+from isorobust.geometry.axes import AXES, axis_change, change_axes
 from isorobust.geometry.isometries import reflection_matrix, rotation_matrix
 from isorobust.geometry.linear import sigma, sigma_gradient
-from isorobust.geometry.sampling import resample, sample_surface, swap_axes, to_unit_sphere
+from isorobust.geometry.sampling import resample, sample_surface, to_unit_sphere
 
 triples = st.tuples(*[st.floats(-np.pi, np.pi)] * 3).map(np.array)
 generators = st.integers(0, 2**16).map(np.random.default_rng)
@@ -104,6 +105,13 @@ def test_the_unit_sphere_keeps_the_detail_of_survey_coordinates():
     assert not to_unit_sphere(np.ones((4, 3))).any()
 
 
-def test_swapping_axes_moves_normals_only_when_declared():
-    assert swap_axes(np.arange(7), "y", "z").tolist() == [0, 2, 1, 3, 4, 5, 6]
-    assert swap_axes(np.arange(7), "y", "z", normals=True).tolist() == [0, 2, 1, 3, 5, 4, 6]
+@pytest.mark.parametrize("source", AXES)
+@pytest.mark.parametrize("target", AXES)
+@pytest.mark.parametrize("mirrored", [(False, False), (True, False), (False, True), (True, True)])
+def test_a_change_of_axes_keeps_up_up_and_mirrors_only_mirror_images(source, target, mirrored):
+    matrix = axis_change(source, target, *mirrored)
+    assert matrix[AXES.index(target), AXES.index(source)] == 1
+    assert np.linalg.det(matrix) == (1 if mirrored[0] == mirrored[1] else -1)
+    row = np.arange(1.0, 8)
+    assert change_axes(row, matrix).tolist() == [*matrix @ row[:3], *row[3:]]
+    assert change_axes(row, matrix, normals=True)[3:].tolist() == [*matrix @ row[3:6], 7]
