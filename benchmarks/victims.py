@@ -18,7 +18,8 @@ from isorobust.models.layers import NormalisedLinear
 
 def modelnet40_test(up_axis: str) -> tuple[np.ndarray, np.ndarray]:
     """The test split in one fixed random order, since the file is sorted by class."""
-    data = load_dataset(data_folder() / "modelnet40_test.npz", up_axis="z").matched(None, up_axis)
+    data = load_dataset(data_folder() / "modelnet40_test.npz", up_axis="z")
+    data = data.matched(None, up_axis, mirrored=up_axis == "y")  # As the y-up releases are.
     order = np.random.default_rng(0).permutation(len(data))
     return data.clouds[order], data.labels[order]
 

@@ -17,7 +17,7 @@ options = parser.parse_args()
 
 model = load_pretrained("pointnet")
 data = load_dataset(options.data) if options.data else built_in_shapes(options.count)
-data = data.matched(model.class_names, model.up_axis)
+data = data.matched(model.class_names, model.up_axis, mirrored=model.mirrored)
 rows = np.random.default_rng(0).permutation(len(data))[: options.count]
 
 attack = TSI(model, max_samples=10, max_angle=np.pi / 8, cells=6)

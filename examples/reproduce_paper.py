@@ -10,7 +10,7 @@ from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation
 from isorobust.data import Dataset, built_in_shapes, load_dataset
 from isorobust.estimators import Estimator, load_model
 from isorobust.evaluation import transfer
-from isorobust.evaluation.matching import matched_data
+from isorobust.evaluation.matching import match
 from isorobust.evaluation.plots import heat_maps
 from isorobust.evaluation.statistics import rate, sigma_statistics
 from isorobust.evaluation.summary import number, percent
@@ -41,12 +41,15 @@ order = np.random.default_rng(0).permutation(len(data))
 def sample(count):
     rows = order[:count]
     labels = None if data.labels is None else data.labels[rows]
-    return Dataset(data.clouds[rows], labels, data.class_names, data.up_axis)
+    return Dataset(
+        data.clouds[rows], labels, data.class_names, data.up_axis, mirrored=data.mirrored
+    )
 
 
 def run(attack, count):
-    matched = matched_data(attack.estimator, sample(count), None, None, None, normals=False)
-    return vars(attack.run(matched.clouds, matched.labels))
+    pair = match(attack.estimator, sample(count), None)
+    attack.estimator = pair.victim
+    return vars(attack.run(pair.data.clouds, pair.data.labels))
 
 
 def table(name, title, columns, rows):

@@ -57,7 +57,7 @@ def load_arrays(path: PathLike, kind: str, version: int) -> dict[str, np.ndarray
     try:
         with open_npz(path) as file:
             arrays = dict(file)
-    except (ValueError, zipfile.BadZipFile) as error:
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
         raise ValueError(f"{path} is not an isorobust {kind} file: {error}") from error
     if str(arrays.pop("format", "")) != kind:
         raise ValueError(f"{path} is not an isorobust {kind} file.")
@@ -92,17 +92,16 @@ def claim_folder(
         FileExistsError: The folder holds another run's record, or any of `outputs` without one.
     """
     folder = Path(folder)
-    wanted = json.loads(json.dumps({"format": kind, "version": version, **settings}))
     if found := read_record(folder):
-        if changed := list(dict.fromkeys(_differences(wanted, found))):
+        if changed := changed_settings(found, kind, version, settings):
             raise FileExistsError(
-                f"{folder} holds the results of a run with different settings "
+                f"{folder} holds a run with different settings "
                 f"({', '.join(changed)}). Choose another folder, or delete this one."
             )
     elif taken := [name for name in outputs if (folder / name).exists()]:
         raise FileExistsError(f"{folder} already holds {taken[0]}. Choose another folder.")
     else:
-        write_text(folder / SETTINGS, json.dumps(wanted, indent=2))
+        write_text(folder / SETTINGS, json.dumps(_record(kind, version, settings), indent=2))
 
 
 def read_record(folder: Path) -> dict[str, Any] | None:
@@ -119,6 +118,17 @@ def read_record(folder: Path) -> dict[str, Any] | None:
             f"{path} is damaged, or is not isorobust's. Choose another folder, or delete this one."
         )
     return record
+
+
+def changed_settings(
+    record: Mapping[str, Any], kind: str, version: int, settings: Mapping[str, Any]
+) -> list[str]:
+    """The names of the settings in which a run differs from the one that wrote `record`."""
+    return list(dict.fromkeys(_differences(_record(kind, version, settings), record)))
+
+
+def _record(kind: str, version: int, settings: Mapping[str, Any]) -> dict[str, Any]:
+    return json.loads(json.dumps({"format": kind, "version": version, **settings}))
 
 
 def _differences(first: Any, second: Any, name: str = "all") -> Iterator[str]:

@@ -1,3 +1,7 @@
+import errno
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -28,3 +32,24 @@ def test_other_kinds_later_versions_and_pickles_are_refused(tmp_path):
     np.savez(path, a=np.array([{}]))
     with pytest.raises(ValueError, match="allow_pickle"):
         storage.load_arrays(path, "posterior", 2)
+
+
+def test_a_full_disk_names_the_file(tmp_path):
+    def fill():
+        with storage.atomic(tmp_path / "results.json"):
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with pytest.raises(OSError, match=r"No space left.*results\.json"):
+        fill()
+    assert not list(tmp_path.iterdir())
+
+
+def test_what_a_killed_writer_left_goes_with_the_next_write(tmp_path):
+    program = (
+        "import os, sys; from isorobust import storage\n"
+        "with storage.atomic(sys.argv[1]) as scratch: scratch.write_text('half'); os._exit(9)"
+    )
+    subprocess.run([sys.executable, "-c", program, tmp_path / "file"], check=False)
+    assert list(tmp_path.iterdir())
+    storage.write_text(tmp_path / "file", "whole")
+    assert [path.name for path in tmp_path.iterdir()] == ["file"]

@@ -3,8 +3,10 @@
 Nothing here imports TensorFlow before the flags are parsed, since that takes seconds.
 """
 
+import io
 import re
 import sys
+import warnings
 from collections.abc import Sequence
 
 from absl import flags
@@ -19,6 +21,9 @@ USAGE = "Usage: isorobust COMMAND [flags]\n\n" + "".join(
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A terminal that lacks σ, or a file name that is not UTF-8, must not cost the results.
+        sys.stdout.reconfigure(errors="backslashreplace")
     name, *arguments = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if name in ("-h", "--help", "help"):
         print(f"{USAGE}\nisorobust COMMAND --help lists a command's flags.")
@@ -40,9 +45,11 @@ def main(argv: Sequence[str] | None = None) -> int:
                 raise ValueError(f"Unexpected argument {extra[0]!r}. Files go after --data.")
             values["data"].parse(extra)
             extra = []
-        command.run(values, *extra)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *place, **options: _say(str(message))
+            command.run(values, *extra)
     except (flags.Error, MemoryError, OSError, TypeError, ValueError) as error:
-        return _fail(str(error))
+        return _fail(str(error) or type(error).__name__)
     except KeyboardInterrupt:
         print(
             "\nisorobust: interrupted.",
@@ -63,5 +70,9 @@ def _with_underscores(argument: str) -> str:
 
 
 def _fail(message: str) -> int:
-    print("isorobust:", *re.sub(r"\x1b\[\d*m", "", message).split(), file=sys.stderr)
+    _say(message)
     return 2
+
+
+def _say(message: str) -> None:
+    print("isorobust:", *re.sub(r"\x1b\[\d*m", "", message).split(), file=sys.stderr)

@@ -7,6 +7,8 @@ from absl import flags
 
 from isorobust.cli import common
 
+DATA_FLAGS = ("split", "normalize", "up_axis", "mirrored", "classes")
+
 
 def define_flags(values: flags.FlagValues) -> None:
     own: dict[str, Any] = {"flag_values": values}
@@ -23,6 +25,9 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_enum(
         "model_up_axis", None, common.AXES, "The model's upright axis.", case_sensitive=False, **own
+    )
+    flags.DEFINE_bool(
+        "model_mirrored", None, "The model was trained on a y-up release of ModelNet.", **own
     )
     flags.DEFINE(
         common.AngleParser(),
@@ -54,7 +59,12 @@ def define_flags(values: flags.FlagValues) -> None:
     )
     flags.DEFINE_integer("certify_clouds", 100, "The sample for that; 0 means all.", 0, **own)
     flags.DEFINE_integer("certify_samples", 500, "Passes for each cloud's bound.", 1, **own)
-    flags.DEFINE_bool("normals", False, "Columns 3 to 5 are normals, and turn too.", **own)
+    flags.DEFINE_bool(
+        "normals",
+        None,
+        "The model takes normals after xyz, which rotate too. By default, unit columns 3 to 5 do.",
+        **own,
+    )
     flags.DEFINE_enum(
         "export", None, ["ply", "obj", "off"], "Also write each success as such a file.", **own
     )
@@ -85,7 +95,11 @@ def _audit(values: flags.FlagValues) -> Any:
     if meshes is None:
         meshes = any(mesh and mesh.required for mesh in map(faces_input, models.values()))
     if values.data:
-        data = common.load_data(values, None if meshes else points, columns, meshes)
+        # Files hold nothing else that could fill a model's six columns.
+        normals = columns == 6 if values.normals is None else values.normals
+        data = common.load_data(values, None if meshes else points, columns, meshes, normals)
+    elif unused := [name for name in DATA_FLAGS if values[name].present]:
+        raise ValueError(f"--{unused[0]} describes your data, so it needs --data.")
     else:
         data = built_in(meshes, points=values.points or points or 1024, seed=values.seed)
     names = ("out", "max_angle", "attacks", "max_samples", "max_iter", "stretch_clouds", "normals")
@@ -95,6 +109,7 @@ def _audit(values: flags.FlagValues) -> Any:
         data,
         class_names=values.class_names and read_class_names(Path(values.class_names)),
         up_axis=values.model_up_axis,
+        mirrored=values.model_mirrored,
         norm=2 if values.norm == "2" else "inf",
         **common.named(values, "eps", "bandwidth", "certify", "certify_clouds", "certify_samples"),
         **common.named(values, *names, "batch_size", "seed", "verbose"),

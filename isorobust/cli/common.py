@@ -35,6 +35,12 @@ def define_data_flags(values: flags.FlagValues, split: str, required: bool) -> N
     flags.DEFINE_enum(
         "up_axis", None, AXES, "The data's upright axis.", case_sensitive=False, **own
     )
+    flags.DEFINE_bool(
+        "mirrored",
+        None,
+        "The data is mirrored, as ModelNet's y-up releases are. By default, only they are.",
+        **own,
+    )
     flags.DEFINE_list("classes", None, "The names of the only classes to use.", **own)
     flags.DEFINE_integer("batch_size", 32, "Clouds at a time.", 1, **own)
     flags.DEFINE_integer("seed", 0, "One seed gives one result.", 0, **own)
@@ -43,15 +49,22 @@ def define_data_flags(values: flags.FlagValues, split: str, required: bool) -> N
 
 
 def load_data(
-    values: flags.FlagValues, points: int | None, columns: int | None, meshes: bool = False
+    values: flags.FlagValues,
+    points: int | None,
+    columns: int | None,
+    meshes: bool = False,
+    normals: bool = False,
 ) -> Any:
     """The `Dataset` that the flags describe, for a model with these input sizes, if it has any."""
     from isorobust.data import load_dataset
 
     names = ("split", "normalize", "up_axis", "classes", "seed", "verbose")
-    data = load_dataset(
-        values.data, points=values.points or points, meshes=meshes, **named(values, *names)
-    )
+    options = named(values, *names) | {"meshes": meshes, "normals": normals}
+    data = load_dataset(values.data, points=values.points or points, **options)
+    if values.mirrored and not data.up_axis:
+        raise ValueError("--mirrored needs the data's upright axis: give --up_axis.")
+    if values.mirrored is not None:
+        data = dataclasses.replace(data, mirrored=values.mirrored)
     if not meshes and columns == 3 < data.clouds.shape[2]:
         note = "The model takes xyz alone, so further columns were left out."
         return dataclasses.replace(data, clouds=data.clouds[..., :3], notes=(*data.notes, note))

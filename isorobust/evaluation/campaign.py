@@ -16,7 +16,7 @@ from isorobust.data import Dataset
 from isorobust.data.dataset import at_rows
 from isorobust.estimators import Estimator
 
-PART_VERSION = 1
+PART_KIND, PART_VERSION = "audit part", 2
 BATCHES_PER_PART = 8
 # The fields of an attack's result but `x_adv`, a row per cloud.
 Outcomes = dict[str, np.ndarray]
@@ -32,8 +32,17 @@ def joined(clouds: list[np.ndarray]) -> Outcomes:
     return {"points": np.concatenate(clouds), "sizes": np.array(list(map(len, clouds)))}
 
 
+def split(part: Outcomes) -> list[np.ndarray]:
+    """The inverse of `joined`."""
+    return np.split(part["points"], np.cumsum(part["sizes"])[:-1])
+
+
+def load_part(path: Path) -> Outcomes:
+    return storage.load_arrays(path, PART_KIND, PART_VERSION)
+
+
 class Campaign:
-    """One victim and one dataset. With no `folder`, nothing is saved.
+    """One victim and one dataset. With no `folder` for the parts, nothing is saved.
 
     Attributes:
         clean: The model's class for every clean cloud.
@@ -101,8 +110,7 @@ class Campaign:
                 attack.posterior.alpha += part["alpha"].sum(axis=0)
                 attack.posterior.beta += part["beta"].sum(axis=0)
             if not is_isometry:
-                shapes = np.split(part["points"], np.cumsum(part["sizes"])[:-1])
-                self.moved.setdefault(name, {}).update(zip(part_rows, shapes, strict=True))
+                self.moved.setdefault(name, {}).update(zip(part_rows, split(part), strict=True))
         return outcomes
 
     def parts(
@@ -125,14 +133,14 @@ class Campaign:
         ) as progress:
             start = 0
             while start < len(rows):
-                path = self.folder and self.folder / "parts" / f"{name}-{start}.npz"
+                path = self.folder and self.folder / f"{name}-{start}.npz"
                 if not (part := team.from_chief(functools.partial(_saved, path))):
                     whole = rows[start : start + size]
                     own = np.array_split(whole, 1 if together else team.workers)[team.index :][:1]
                     share = run(own[0], progress) | {"rows": own[0]} if own and len(own[0]) else {}
                     part = team.joined(share)
                     if path and team.is_chief:
-                        storage.save_arrays(path, "audit part", PART_VERSION, part)
+                        storage.save_arrays(path, PART_KIND, PART_VERSION, part)
                 part_rows = part.pop("rows")
                 start += len(part_rows)
                 progress.update(start - progress.n)
@@ -140,4 +148,4 @@ class Campaign:
 
 
 def _saved(path: Path | None) -> Outcomes:
-    return storage.load_arrays(path, "audit part", PART_VERSION) if path and path.exists() else {}
+    return load_part(path) if path and path.exists() else {}

@@ -1,5 +1,6 @@
 """Several models' audits on one page."""
 
+import contextlib
 import dataclasses
 import json
 import re
@@ -8,33 +9,47 @@ from pathlib import Path
 from typing import Any
 
 from isorobust import storage
-from isorobust.attacks import WorstCaseRotation
 from isorobust.data import Dataset
+from isorobust.estimators import Estimator
 from isorobust.estimators.estimator import as_estimator
-from isorobust.evaluation import pages, plots
+from isorobust.estimators.reoriented import reoriented
+from isorobust.evaluation import pages, plots, summary
 from isorobust.evaluation.auditing import audit
+from isorobust.evaluation.folder import RESULTS, ResultsFolder, mention_of
 from isorobust.evaluation.report import Report
 from isorobust.evaluation.transferring import Transfer, check_models, score
 
-VERSION = 1
+VERSION = 2
 TRANSFERRED = "WorstCaseRotation"
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Comparison:
-    """What `compare` found. Printing it gives the verdicts and the transfer table.
+    """What `compare` found. Printing it gives each model's figures and the transfer table.
 
     Attributes:
         reports: Each model's audit, by name.
         transfer: How often one model's worst rotations fool the others.
+        earlier: Where the run that was in the folder before has gone, if there was one.
     """
 
     reports: dict[str, Report]
     transfer: Transfer
+    earlier: Path | None = None
 
     def __repr__(self) -> str:
-        verdicts = "\n".join(f"{name}: {report.verdict}" for name, report in self.reports.items())
-        return f"{verdicts}\n\nFooled by the rotations of {TRANSFERRED}:\n{self.transfer}"
+        paragraphs = ["\n".join(self.notes)] if self.notes else []
+        for name, report in self.reports.items():
+            own = [note for note in report.summary["notes"] if note not in self.notes]
+            paragraphs.append(f"{name}: {summary.as_text(report.summary | {'notes': own})}")
+        paragraphs.append(f"Fooled by the rotations of {TRANSFERRED}:\n{self.transfer}")
+        return "\n\n".join(paragraphs) + mention_of(self.earlier)
+
+    @property
+    def notes(self) -> list[str]:
+        """Those that hold for every model, such as which files were passed over."""
+        first, *others = (report.summary["notes"] for report in self.reports.values())
+        return [note for note in first if all(note in notes for notes in others)]
 
     @property
     def summary(self) -> dict[str, Any]:
@@ -42,6 +57,7 @@ class Comparison:
         return {
             "format": "comparison",
             "version": VERSION,
+            "notes": self.notes,
             "models": {name: report.summary for name, report in self.reports.items()},
             "folders": _folders(self.reports),
             "transfer": self.transfer.rates,
@@ -50,9 +66,9 @@ class Comparison:
 
     def html(self) -> str:
         """One page, which links to each model's own."""
-        summary = self.summary
-        image = pages.data_url(plots.accuracy_curves(summary["models"]))
-        return pages.render("comparison", **summary, curve_image=image)
+        figures = self.summary
+        image = pages.data_url(plots.accuracy_curves(figures["models"]))
+        return pages.render("comparison", **figures, curve_image=image)
 
     def export(self, folder: storage.PathLike, suffix: str = "ply") -> None:
         """`Report.export`, into a subfolder for each model."""
@@ -74,29 +90,49 @@ def compare(
         models: By name, anything that an attack accepts.
         x: As for `audit`.
         y: As for `audit`.
-        out: A folder for the page, with each model's audit in a subfolder. The same call resumes.
+        out: A folder for the page, with each model's audit in a subfolder. The same call resumes
+            an interrupted comparison in it. A finished one is moved to its subfolder `earlier`.
         settings: Further arguments of `audit`.
+
+    Returns:
+        Each model's report, and the transfer table.
+
+    Raises:
+        ValueError: There are fewer than two models, or as for `audit`.
+        FileExistsError: As for `audit`.
+
+    >>> import numpy as np
+    >>> models = {"tall": lambda x: x[:, 0, 2] > 0.9, "up": lambda x: x[:, 0, 2] > 0}
+    >>> found = compare(models, np.array([[(0, 0, 1), (0, 0, -1)]]), max_angle=0.6, verbose=False)
+    >>> [report.summary["worst_case_accuracy"]["rate"] for report in found.reports.values()]
+    [0.0, 1.0]
     """
     victims = {name: as_estimator(model) for name, model in check_models(models).items()}
-    folders, team = _folders(victims), next(iter(victims.values())).team.or_current()
-    if out is not None:
-        claim = "comparison", VERSION, {"models": list(victims)}, ["results.json", "report.html"]
-        team.from_chief(lambda: storage.claim_folder(out, *claim))
-    reports = {
-        name: audit(victim, x, y, out=out and Path(out, folders[name]), **settings)
-        for name, victim in victims.items()
-    }
-    name, first = next(iter(reports.items()))
-    attack = WorstCaseRotation(victims[name], **first.summary["settings"]["attacks"][TRANSFERRED])
-    datasets = {
-        name: Dataset(r.clouds, up_axis=r.up_axis, faces=r.faces) for name, r in reports.items()
+    team = next(iter(victims.values())).team.or_current()
+    folder = None if out is None else ResultsFolder(out)
+    with contextlib.ExitStack() as stack:
+        if folder:
+            stack.enter_context(folder.claimed(team, "comparison", {"models": list(victims)}))
+        reports = {}
+        for name, subfolder in _folders(victims).items():
+            own = folder and ResultsFolder(folder.path / subfolder, is_part_of_comparison=True)
+            reports[name] = audit(victims[name], x, y, out=own, **settings)
+        comparison = Comparison(reports, _transfer(victims, reports), folder and folder.earlier)
+        if folder and team.is_chief:
+            storage.write_text(folder.path / "report.html", comparison.html())
+            storage.write_text(folder.path / RESULTS, json.dumps(comparison.summary, indent=1))
+    return comparison
+
+
+def _transfer(models: dict[str, Estimator], reports: dict[str, Report]) -> Transfer:
+    first = next(iter(reports.values()))
+    params = first.summary["settings"]["attacks"][TRANSFERRED]
+    victims = {
+        name: reoriented(models[name], report.summary["settings"]["axis_change"], params["normals"])
+        for name, report in reports.items()
     }
     outcomes = {name: report.outcomes[TRANSFERRED] for name, report in reports.items()}
-    comparison = Comparison(reports, score(victims, datasets, outcomes, attack, x))
-    if out is not None and team.is_chief:
-        storage.write_text(Path(out, "report.html"), comparison.html())
-        storage.write_text(Path(out, "results.json"), json.dumps(comparison.summary, indent=1))
-    return comparison
+    return score(victims, Dataset(first.clouds, faces=first.faces), outcomes, params)
 
 
 def _folders(names: Iterable[str]) -> dict[str, str]:

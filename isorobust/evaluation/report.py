@@ -10,14 +10,15 @@ import numpy as np
 
 from isorobust import storage
 from isorobust.attacks import Posterior, inputs
-from isorobust.attacks.isometry import apply_matrices
+from isorobust.attacks.isometry import transformed
 from isorobust.data import write_shape
-from isorobust.data.dataset import gather
+from isorobust.data.dataset import at_rows, gather
 from isorobust.evaluation import pages, plots, summary, surface
 from isorobust.evaluation.campaign import Outcomes, joined
+from isorobust.evaluation.folder import RESULTS, mention_of
+from isorobust.geometry.padding import without_padding
 
-OUTPUTS = ("results.json", "report.html", "adversarial", "parts")
-CLOUDS_VERSION = 1
+CLOUDS_VERSION = 2
 GALLERY_PER_ATTACK = 3
 WEAKEST_CLASSES = 10
 
@@ -29,10 +30,11 @@ class Report:
     Attributes:
         summary: The figures, as `results.json` holds them.
         outcomes: For each attack, the fields of its result but `x_adv`, a row per cloud.
-        clouds: The clean clouds, as the model saw them.
+        clouds: The clean clouds, in the frame of the data, like all the rest.
         up_axis: For the pictures.
         faces: The triangles of each, if they are meshes.
         moved: By name and row, the shapes of the attacks that no matrix describes.
+        earlier: Where the run that was in the folder before has gone, if there was one.
     """
 
     summary: dict[str, Any]
@@ -41,6 +43,7 @@ class Report:
     up_axis: str
     faces: Any
     moved: dict[str, dict[int, np.ndarray]]
+    earlier: Path | None = None
 
     @property
     def verdict(self) -> str:
@@ -48,7 +51,7 @@ class Report:
         return self.summary["verdict"]
 
     def __repr__(self) -> str:
-        return summary.as_text(self.summary)
+        return summary.as_text(self.summary) + mention_of(self.earlier)
 
     def adversarial(self, attack: str, row: int) -> np.ndarray:
         """One cloud as the named attack left it."""
@@ -56,9 +59,18 @@ class Report:
         if found["attacked"][row] and attack in self.moved:
             return self.moved[attack][row].copy()
         if found["attacked"][row]:
-            normals = self.summary["settings"]["attacks"][attack]["normals"]
-            cloud[...] = apply_matrices(cloud[None], found["matrix"][row][None], normals)[0]
+            matrices, faces = found["matrix"][[row]], at_rows(self.faces, [row])
+            (cloud,) = transformed([cloud], matrices, self._has_normals, faces)
         return cloud
+
+    @property
+    def _has_normals(self) -> bool:
+        return self.summary["settings"]["attacks"]["WorstCaseRotation"]["normals"]
+
+    def _shown(self, attack: str, row: int) -> tuple[np.ndarray, np.ndarray]:
+        """A cloud after and before the attack, for people and tools that know of no padding."""
+        pair = self.adversarial(attack, row), self.clouds[row]
+        return pair if self.faces else without_padding(*pair)
 
     def save(self, folder: storage.PathLike) -> None:
         """Writes `results.json`, `report.html` and `adversarial/ATTACK.npz`, and any meshes."""
@@ -76,14 +88,16 @@ class Report:
         if self.faces:
             self.export(folder / "adversarial")
         storage.write_text(folder / "report.html", self.html())
-        storage.write_text(folder / "results.json", json.dumps(self.summary, indent=1))
+        storage.write_text(folder / RESULTS, json.dumps(self.summary, indent=1))
 
     def export(self, folder: storage.PathLike, suffix: str = "ply") -> None:
         """Writes each success as `ATTACK/ROW.ply` (or `obj`, `off`), for other tools."""
         for attack, found in self.outcomes.items():
             for row in np.flatnonzero(found["success"]).tolist():
                 path = Path(folder, attack, f"{row:05}.{suffix}")
-                write_shape(path, self.adversarial(attack, row)[:, :3], self._faces(attack, row))
+                cloud, _ = self._shown(attack, row)
+                normals = cloud[:, 3:6] if self._has_normals else None
+                write_shape(path, cloud[:, :3], self._faces(attack, row), normals=normals)
 
     def _faces(self, attack: str, row: int) -> Any:
         return None if attack in surface.RESAMPLING else self.faces and self.faces[row]
@@ -115,12 +129,8 @@ class Report:
                 ranks = [(sizes[r] == 0, found["label"][r] in shown) for r in candidates]
                 row = candidates.pop(ranks.index(min(ranks)))
                 shown.add(found["label"][row])
-                pair = (
-                    self.clouds[row],
-                    self.adversarial(attack, row),
-                    self.up_axis,
-                    self._faces(attack, row),
-                )
+                after, before = self._shown(attack, row)
+                pair = before, after, self.up_axis, self._faces(attack, row)
                 if attack in self.moved:
                     figure = plots.coloured_change(*pair, dropped=attack == "PointDrop")
                     change = f"{self.summary['surface'][attack]['measure']} {sizes[row]:.3g}"

@@ -6,9 +6,10 @@ import numpy as np
 
 from isorobust.attacks import Posterior
 from isorobust.evaluation.campaign import Outcomes
+from isorobust.evaluation.diagnosis import Diagnosis
 from isorobust.evaluation.statistics import rate, sigma_statistics
 
-VERSION = 1
+VERSION = 2
 TOLERATED_LOSS = 0.02
 # Up to here, the corners of the range are most of what adversarial training must learn.
 NARROW_RANGE = np.pi / 8 + 1e-9
@@ -21,7 +22,7 @@ def summarise(
     surface: dict[str, Any],
     curve: dict[float, np.ndarray],
     posterior: Posterior | None,
-    near_chance: bool,
+    diagnosis: Diagnosis,
     notes: list[str],
 ) -> Summary:
     """The content of `results.json`. `curve` holds the unfooled clouds for each range."""
@@ -42,9 +43,10 @@ def summarise(
         "format": "audit",
         "version": VERSION,
         "verdict": None,
-        "near_chance": bool(near_chance),
+        "fed_wrongly": diagnosis.fault is not None,
+        "near_chance": diagnosis.near_chance,
         "labelled": settings["labels"] is not None,
-        "notes": notes,
+        "notes": [diagnosis.fix, *notes] if diagnosis.fix else notes,
         "max_angle": limits,
         "clean_accuracy": rate(clean),
         "worst_case_accuracy": rate(worst),
@@ -56,12 +58,16 @@ def summarise(
         "posterior": posterior and {name: v.tolist() for name, v in vars(posterior).items()},
         "settings": settings,
     }
-    finding, advice = _finding(summary), None if near_chance else _advice(summary)
-    if surface and not near_chance:
+    if diagnosis.fault:
+        return summary | {"verdict": diagnosis.fault, "finding": diagnosis.fault, "advice": None}
+    finding, advice = _finding(summary), _advice(summary)
+    if surface:
         name, fooled = max(
             ((k, v["success"]) for k, v in surface.items()), key=lambda p: p[1]["count"]
         )
         finding += f" {name} fools the model on {fooled['count']:,} of {fooled['total']:,} shapes."
+    if diagnosis.caution:
+        finding += f" {diagnosis.caution}"
     verdict = f"{finding} {advice}" if advice else finding
     return summary | {"verdict": verdict, "finding": finding, "advice": advice}
 
@@ -88,11 +94,6 @@ def _attack_figures(found: Outcomes) -> dict[str, Any]:
 
 def _finding(summary: Summary) -> str:
     clean, worst = summary["clean_accuracy"], summary["worst_case_accuracy"]
-    if summary["near_chance"]:
-        return (
-            f"Clean accuracy is {clean['rate']:.1%}, which is near chance, so any robustness "
-            "figure would mislead: check the upright axis, the scale and the label order."
-        )
     turn = f"turn of at most {describe_range(summary['max_angle'])}"
     if worst["count"] == clean["count"]:
         return f"No {turn} was found that changes any of {clean['count']:,} correct predictions."

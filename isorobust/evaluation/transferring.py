@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
+from isorobust import storage
 from isorobust.attacks import CTRI
-from isorobust.attacks.isometry import IsometryAttack, apply_matrices
+from isorobust.attacks.isometry import IsometryAttack, transformed
 from isorobust.data import Dataset
-from isorobust.data.dataset import at_rows, same_size_groups
+from isorobust.data.dataset import at_rows
 from isorobust.estimators import Estimator
 from isorobust.estimators.estimator import as_estimator
 from isorobust.evaluation.campaign import Outcomes, outcomes_of
-from isorobust.evaluation.matching import matched_data
+from isorobust.evaluation.matching import match
 from isorobust.evaluation.statistics import rate
 from isorobust.evaluation.summary import percent
+from isorobust.geometry.angles import angle_limits
 from isorobust.geometry.isometries import rotation_matrix
 
 Rate = dict[str, Any]
@@ -62,60 +64,54 @@ def transfer(
         attack: The class of an untargeted attack.
         settings: The attack's, such as `max_angle`.
     """
-    victims = {name: as_estimator(model) for name, model in check_models(models).items()}
-    datasets, outcomes = {}, {}
-    for name, victim in victims.items():
-        crafter = attack(victim, **settings)
+    victims, outcomes = {}, {}
+    for name, model in check_models(models).items():
+        pair = match(as_estimator(model), x, y, normals=settings.get("normals"))
+        crafter = attack(pair.victim, **settings)
         if crafter.targeted or not isinstance(crafter, IsometryAttack):
             raise ValueError("Transfer is measured for untargeted isometry attacks.")
-        data = datasets[name] = matched_data(victim, x, y, None, None, crafter.normals)
+        victims[name], data = pair.victim, pair.data
         outcomes[name] = outcomes_of(crafter.run(data.clouds, data.labels, data.faces))
-    return score(victims, datasets, outcomes, crafter, x)
+    return score(victims, data, outcomes, crafter.get_params() | {"normals": pair.normals})
 
 
-def check_models(models: Mapping[str, Any]) -> Mapping[str, Any]:
+def check_models(models: Mapping[str, Any]) -> dict[str, Any]:
+    """The models, under names that can be printed."""
     if not isinstance(models, Mapping) or len(models) < 2:
         raise ValueError('Give at least two models by name, as in {"old": first, "new": second}.')
-    return models
+    return {storage.readable(name): model for name, model in models.items()}
 
 
 def score(
     victims: dict[str, Estimator],
-    datasets: dict[str, Dataset],
+    data: Dataset,
     outcomes: dict[str, Outcomes],
-    attack: IsometryAttack,
-    x: Any,
+    params: Mapping[str, Any],
 ) -> Transfer:
-    """`transfer`, from what `attack` found on each model and its own view of the data `x`."""
-    # Data of no known upright axis reached every model as it was, and so must its attacks.
-    is_oriented = x is None or (isinstance(x, Dataset) and x.up_axis is not None)
+    """`transfer`, from what an attack with these settings found on each model."""
     correct = {
         name: found["clean_prediction"] == found["label"] for name, found in outcomes.items()
     }
 
-    def fooled(source: str, target: str, matrices: np.ndarray, wanted: np.ndarray) -> Rate:
-        data, rows = datasets[source], np.flatnonzero(wanted)
-        hits = np.zeros(len(rows), bool)
-        for part in same_size_groups([data.clouds[row] for row in rows], attack.batch_size):
-            clouds = np.array([data.clouds[row] for row in rows[part]])
-            clouds = apply_matrices(clouds, matrices[rows[part]], attack.normals)
-            turned = Dataset(clouds, up_axis=data.up_axis if is_oriented else None)
-            seen = turned.matched(None, datasets[target].up_axis, attack.normals).clouds
-            prediction = victims[target].predict(seen, faces=at_rows(data.faces, rows[part]))
-            hits[part] = prediction != outcomes[target]["label"][rows[part]]
-        return rate(hits)
+    def fooled(target: str, matrices: np.ndarray, wanted: np.ndarray) -> Rate:
+        hits, size = np.zeros(len(data), bool), params["batch_size"]
+        for rows in np.split(np.flatnonzero(wanted), range(size, wanted.sum(), size)):
+            clouds, faces = at_rows(data.clouds, rows), at_rows(data.faces, rows)
+            clouds = transformed(clouds, matrices[rows], params["normals"], faces)
+            prediction = victims[target].predict(clouds, size, faces)
+            hits[rows] = prediction != outcomes[target]["label"][rows]
+        return rate(hits[wanted])
 
     rates = {
         source: {
             target: rate(found["success"][found["attacked"]])
             if target == source
-            else fooled(source, target, found["matrix"], found["attacked"] & correct[target])
+            else fooled(target, found["matrix"], found["attacked"] & correct[target])
             for target in victims
         }
         for source, found in outcomes.items()
     }
-    shape = len(next(iter(datasets.values()))), 3
-    angles = np.random.default_rng(attack.seed).uniform(-1, 1, shape) * attack.limits
-    turns = rotation_matrix(angles).numpy()
-    random = {name: fooled(name, name, turns, correct[name]) for name in victims}
+    shares = np.random.default_rng(params["seed"]).uniform(-1, 1, (len(data), 3))
+    turns = rotation_matrix(shares * angle_limits(params["max_angle"])).numpy()
+    random = {name: fooled(name, turns, correct[name]) for name in victims}
     return Transfer(rates, random, outcomes)

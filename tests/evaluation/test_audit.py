@@ -6,7 +6,6 @@ import pytest
 import tensorflow as tf
 from scipy import stats
 
-from isorobust.attacks import CTRI
 from isorobust.data import Dataset, read_shape
 from isorobust.defenses import RotationSmoothing
 from isorobust.evaluation import audit, statistics
@@ -34,7 +33,7 @@ def test_the_files_bear_out_the_figures(audited, model, data):
     report, out = audited
     results = json.loads((out / "results.json").read_text())
     assert results == report.summary
-    assert (results["version"], results["clean_accuracy"]["count"]) == (1, 19)
+    assert (results["version"], results["clean_accuracy"]["count"]) == (2, 19)
     assert list(results["attacks"]) == ["WorstCaseRotation", "TSI", "CTRI", "MinimalStretch"]
     for name, figures in results["attacks"].items():
         saved = np.load(out / "adversarial" / f"{name}.npz")
@@ -71,42 +70,6 @@ def test_export(audited, tmp_path):
     np.testing.assert_array_equal(shape.vertices, report.adversarial("MinimalStretch", row))
 
 
-def test_resumes_to_the_same_result_without_repeating_work(
-    audited, estimator, data, tmp_path, monkeypatch
-):
-    run, sizes = CTRI.run, []
-
-    def interrupted(self, x, *args, **kwargs):
-        sizes.extend([len(x)] if len(x) else [])
-        if sizes == [8, 8]:
-            sizes.append("stopped")
-            raise KeyboardInterrupt
-        return run(self, x, *args, **kwargs)
-
-    monkeypatch.setattr(CTRI, "run", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        audit(estimator, data, out=tmp_path, **QUICK)
-    assert audit(estimator, data, out=tmp_path, **QUICK).summary == audited[0].summary
-    assert sizes == [8, 8, "stopped", 8, 3]
-
-
-def test_never_overwrites_other_results(audited, estimator, data, tmp_path):
-    _, out = audited
-    before = (out / "results.json").read_bytes()
-    for model, clouds, labels, more, cause in [
-        (victims.small_pointnet(2), data.clouds, data.labels, {}, "model"),
-        (estimator, data.clouds + 1e-3, data.labels, {}, "data"),
-        (estimator, data.clouds, data.labels[::-1], {}, "labels"),
-        (estimator, data.clouds, data.labels, {"seed": 1}, "seed"),
-    ]:
-        with pytest.raises(FileExistsError, match=f"different settings .*{cause}"):
-            audit(model, clouds, labels, out=out, class_names=NAMES, **QUICK | more)
-    assert (out / "results.json").read_bytes() == before
-    (tmp_path / "report.html").write_text("mine")
-    with pytest.raises(FileExistsError, match=r"already holds report\.html"):
-        audit(estimator, data, out=tmp_path, **QUICK)
-
-
 def test_the_curve_matches_a_closed_form():
     """A pole of length L stands while L·cos²(angle) > 1."""
     breaking = np.array([0.02, 0.07, 0.15, 0.15, 0.3, 0.6, 1.2])
@@ -133,16 +96,6 @@ def test_the_costly_attacks_take_a_sample(estimator, data):
     totals = [figures["success"]["total"] for figures in report.summary["attacks"].values()]
     assert totals == [19, 4]
     assert "take a random 4 of those" in report.html()
-
-
-def test_near_chance_replaces_the_verdict_and_names_the_cause(tmp_path):
-    x = victims.boxes(30)[np.arange(30) % 3 > 0]
-    y = victims.extents(x).argmax(axis=1)
-    report = audit(victims.extents, x[..., [0, 2, 1]], y, out=tmp_path, verbose=False)
-    assert re.search("near chance.*upright axis.*scale.*label order", report.verdict)
-    assert "With y and z swapped (the upright axis), the model gets 100%" in str(report)
-    assert "Fooled" not in str(report)
-    assert "Likely causes" in report.html()
 
 
 def test_a_robust_model_is_called_that(x):
