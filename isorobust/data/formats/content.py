@@ -35,7 +35,7 @@ def numbers(text: bytes, dtype: type = np.float64) -> np.ndarray:
     while block := stream.read(BLOCK_BYTES) + stream.readline():
         row = block.decode("latin-1").replace("\r", " ").replace("\n", " ")
         if "(" in row or "#" in row:  # Programs built for Windows spell NaN in their own ways.
-            row = re.sub(r"nan\(\w+\)|1\.#(QNAN|IND)0*", "nan", row)
+            row = re.sub(r"nan\(\w+\)|1\.#(QNAN|IND|INF)0*", "nan", row)
         if not row.isspace():
             found.append(_load([row], dtype=dtype).ravel())
     return np.concatenate(found)

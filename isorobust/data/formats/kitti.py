@@ -11,7 +11,7 @@ import numpy as np
 from isorobust.data.formats.shape import Shape, spread_rows, without_missing_returns
 
 # KITTI has x, y, z and reflectance. nuScenes adds the laser's number, and others time or colour.
-WIDTHS = (4, 5, 6)
+WIDTHS = (4, 5, 6, 7, 8)
 # In metres or millimetres. Other bytes, read as floats, spread over all 76 orders of magnitude.
 SMALLEST, LARGEST = 1e-20, 1e7
 
@@ -29,7 +29,7 @@ def read_sweep(path: Path) -> Shape:
     if len(whole) != 1:
         raise ValueError(
             "its values do not show it to be a lidar sweep, whose rows are x, y, z, intensity and "
-            "up to two more in float32. If it is a cloud, save it as .npy with one point per row"
+            "up to four more in float32. If it is a cloud, save it as .npy with one point per row"
         )
     return without_missing_returns(Shape(whole[0][:, :3].astype(np.float64), up_axis="z"))
 

@@ -180,8 +180,9 @@ def test_a_sweep_shows_its_width_even_if_its_size_fits_several(read, count, furt
         np.random.default_rng(0).random(2400, "f4").tobytes(),
         sweep(600, "reflectance").astype("<f8").tobytes(),
         np.arange(2400, dtype="<i4").tobytes(),
+        sweep(600, "zeros", "intensity", "zeros", "zeros", "zeros").tobytes(),
     ],
-    ids="empty zeros text noise xyz positive-xyz weights doubles labels".split(),
+    ids="empty zeros text noise xyz positive-xyz weights doubles labels two-widths".split(),
 )
 def test_other_bin_files_are_no_sweeps(refuse, content):
     refuse("a.bin", content, "do not show it to be a lidar sweep")

@@ -97,6 +97,7 @@ UP, SIDE = [0, 0, 1], [0, 1, 0]
         ("a.off", "NCOFF\n1 0 0\n1 2 3 255 0 0 255 0 0 6.28\n", [UP]),
         ("a.off", "COFF\n1 0 0\n1 2 3 0 0 1 1\n", None),
         ("a.obj", "vn 0 0 1\nv 1 2 3\n", [UP]),
+        ("a.obj", "vn -1.#IND00 -1.#IND00 -1.#IND00\nv 1 2 3\n", None),
         ("a.obj", OBJ_SQUARE + "vn 0 1 0\nvn 0 0 1\nf 1//2 2/7/-2 3//1 4//2", [UP, SIDE, SIDE, UP]),
         ("a.obj", OBJ_SQUARE + "vn 0 1 0\nvn 0 0 1\nf 1//1 2//1 3//1\nf 1//2 3//2 4//2", None),
     ],
