@@ -31,7 +31,8 @@ def read_text(path: Path) -> str:
 
 def numbers(text: bytes, dtype: type = np.float64) -> np.ndarray:
     """All the numbers in a text, wherever its lines break."""
-    stream, found = io.BytesIO(text.rstrip(PADDING)), [np.zeros(0, dtype)]
+    stream = io.BytesIO(text.rstrip(PADDING))
+    found: list[np.ndarray] = [np.zeros(0, dtype)]
     while block := stream.read(BLOCK_BYTES) + stream.readline():
         row = block.decode("latin-1").replace("\r", " ").replace("\n", " ")
         if "(" in row or "#" in row:  # Programs built for Windows spell NaN in their own ways.

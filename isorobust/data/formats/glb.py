@@ -20,7 +20,7 @@ def read_glb(path: Path) -> Shape:
         node = file.item("nodes", index)
         if "EXT_mesh_gpu_instancing" in node.get("extensions", {}):
             raise ValueError("it uses GPU instances: export it without")
-        mesh = file.item("meshes", node["mesh"]) if "mesh" in node else {"primitives": []}
+        mesh: Json = file.item("meshes", node["mesh"]) if "mesh" in node else {"primitives": []}
         for primitive in mesh["primitives"]:
             file.count_rows(0)  # Even a primitive that is passed over takes time.
             is_line = POINTS < primitive.get("mode", TRIANGLES) < TRIANGLES
@@ -31,7 +31,7 @@ def read_glb(path: Path) -> Shape:
             if "skin" in node and "JOINTS_0" in primitive["attributes"]:
                 skin = file.item("skins", node["skin"])
                 blend = _skin_matrices(file, skin, primitive["attributes"], matrices)
-            cloud = _cloud(file, primitive, node.get("weights", mesh.get("weights", [])))
+            cloud = _cloud(file, primitive, node.get("weights") or mesh.get("weights") or [])
             cloud = _moved(cloud, matrix if blend is None else blend)
             parts.append(_connected(file, primitive, cloud, np.linalg.det(matrix) < 0))
     return _joined(parts)

@@ -180,13 +180,13 @@ def _shape(elements: dict[str, _Element]) -> Shape:
     vertex = elements["vertex"]
     single = [name for name in vertex.values if name not in vertex.lengths]
     cloud = from_fields({name: vertex.values[name].reshape(-1) for name in single})
-    parts = []
+    faces = None
     if face := elements.get("face"):
-        parts.append(triangulate(cloud.vertices, *_corners(face)))
+        faces = triangulate(cloud.vertices, *_corners(face))
     if strips := elements.get("tristrips"):
         corners, sizes = _corners(strips)
-        parts.append(strip_triangles(np.insert(corners, np.cumsum(sizes), -1)))
-    faces = np.concatenate(parts) if len(parts) > 1 else next(iter(parts), None)
+        triangles = strip_triangles(np.insert(corners, np.cumsum(sizes), -1))
+        faces = triangles if faces is None else np.concatenate([faces, triangles])
     return dataclasses.replace(cloud, faces=faces)
 
 
