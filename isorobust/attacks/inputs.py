@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from isorobust.data.labels import class_indices
-from isorobust.geometry.padding import padding_mask
+from isorobust.geometry.padding import without_padding
 
 MAX_POINTS = 1_000_000
 # Up to here, rounding to float32 moves a point by at most 0.0001 of its cloud's size.
@@ -34,7 +34,7 @@ def as_model_input(x: Any) -> Clouds:
     for index, cloud in enumerate(clouds):
         if np.can_cast(cloud.dtype, np.float32):
             continue
-        points = cloud[~padding_mask(cloud)[:, 0], :3].astype(float)
+        points = without_padding(cloud)[:, :3].astype(float)
         size, farthest = np.ptp(points, axis=0).max(), np.abs(points).max()
         if 0 < size < farthest / MAX_DISTANCE_IN_SIZES:
             raise ValueError(

@@ -17,7 +17,7 @@ from isorobust.data.dataset import at_rows
 from isorobust.devices import naming_batch_size
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry.meshes import checked_faces_of_each
-from isorobust.geometry.padding import real_rows
+from isorobust.geometry.padding import padding_of_shape, real_rows
 from isorobust.spectral import eigenvalues
 from isorobust.spectral.band import BandShape
 from isorobust.spectral.parallel import on_all_cores
@@ -172,8 +172,8 @@ class UniversalSpectralAttack(SurfaceAttack):
             if fit.fooled.all():
                 break
             fit.correct_failures()
-        for row in rows:
-            x_adv[row][...] = self._attempt(clouds, faces, row, fit.best[row])
+        for row, vertices in enumerate(fit.best):
+            x_adv[row][...] = self._attempt(clouds, faces, row, vertices)
 
         before = np.array([shape.clean_values for shape in shapes])
         after = eigenvalues([x_adv[row][real[row], :3] for row in rows], faces, self.k)
@@ -211,4 +211,4 @@ class UniversalSpectralAttack(SurfaceAttack):
 
 
 def _real(clouds: Any, faces: Faces, row: int) -> np.ndarray:
-    return real_rows([clouds[row]], at_rows(faces, [row]))[0]
+    return ~padding_of_shape(clouds[row], faces[row] if faces else None)[:, 0]

@@ -59,8 +59,8 @@ def load_data(
     from isorobust.data import load_dataset
 
     names = ("split", "normalize", "up_axis", "classes", "seed", "verbose")
-    options = named(values, *names) | {"meshes": meshes, "normals": normals}
-    data = load_dataset(values.data, points=values.points or points, **options)
+    points, options = values.points or points, named(values, *names)
+    data = load_dataset(values.data, points=points, meshes=meshes, normals=normals, **options)
     if values.mirrored and not data.up_axis:
         raise ValueError("--mirrored needs the data's upright axis: give --up_axis.")
     if values.mirrored is not None:

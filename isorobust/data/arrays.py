@@ -35,6 +35,8 @@ def naming_errors(path: Path) -> Iterator[None]:
         yield
     except (FileNotFoundError, PermissionError):
         raise
+    except MemoryError as error:
+        raise MemoryError(f"There is too little memory to read {path}.") from error
     except (ValueError, OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise ValueError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
 

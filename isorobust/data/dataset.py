@@ -173,13 +173,23 @@ def gather(clouds: Iterable[np.ndarray], count: int) -> np.ndarray:
     """`count` clouds of one shape as an array, which is on disk if it is large."""
     iterator = iter(clouds)
     first = next(iterator)
-    shape = (count, *first.shape)
+    shape, every = (
+        (count, *first.shape),
+        zip(range(count), itertools.chain([first], iterator), strict=True),
+    )
     if count * first.nbytes <= MEMORY_LIMIT:
         array = np.empty(shape, first.dtype)
-    else:
-        with tempfile.TemporaryFile() as file:  # The map keeps the file until it is dropped.
-            array = np.memmap(file, first.dtype, "w+", shape=shape)
-    array[0] = first
-    for index, cloud in zip(range(1, count), iterator, strict=True):
-        array[index] = cloud
-    return array
+        for index, cloud in every:
+            array[index] = cloud
+        return array
+    # Written through the file, since a map meets a full disk by ending the process.
+    with tempfile.TemporaryFile(buffering=0) as file:
+        for _, cloud in every:
+            try:
+                np.asarray(cloud, first.dtype).tofile(file)
+            except OSError as error:
+                raise OSError(
+                    f"The clouds do not fit in {tempfile.gettempdir()}. Free some space there, or "
+                    "set TMPDIR to a larger disk."
+                ) from error
+        return np.memmap(file, first.dtype, "r+", shape=shape)  # It keeps the file until dropped.

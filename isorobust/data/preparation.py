@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from isorobust.data.files import Shape
-from isorobust.geometry.sampling import padding_of_cloud, resample, sample_surface, without_padding
+from isorobust.geometry.padding import padding_of_shape, without_padding
+from isorobust.geometry.sampling import resample, sample_surface
 
 
 def as_points(
@@ -45,10 +46,7 @@ def padding_of(shape: Shape, count: int | None) -> np.ndarray:
     """Marks the padding `(N, 1)` among the points that `as_points` gives."""
     if count is not None and not _is_kept(shape, count):
         return np.zeros((count, 1), bool)
-    padding = padding_of_cloud(shape.vertices)
-    if shape.faces is not None:
-        padding[shape.faces] = False
-    return padding
+    return padding_of_shape(shape.vertices, shape.faces)
 
 
 def _is_kept(shape: Shape, count: int) -> bool:

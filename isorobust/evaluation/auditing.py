@@ -1,6 +1,7 @@
 """How little turning breaks a classifier, in one call."""
 
 import contextlib
+import dataclasses
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -111,21 +112,19 @@ def audit(
     known: dict[str, Any] = {"class_names": class_names, "up_axis": up_axis, "mirrored": mirrored}
     pair = match(estimator, x, y, faces=faces, normals=normals, **known)
     victim, data = pair.victim, pair.data
-    common: dict[str, Any] = {
-        "normals": pair.normals,
-        "batch_size": batch_size,
-        "seed": seed,
-        "verbose": False,
-    }
-    turning = _isometry_attacks(
-        victim, len(data), max_samples, max_iter, max_angle=max_angle, **common
-    )
-    bending = surface.attacks(victim, eps, norm, bandwidth, batch_size=batch_size, seed=seed)
-    chosen, notes = _runnable(_chosen(attacks, [*turning, *bending]), pair)
+    common: dict[str, Any] = {"batch_size": batch_size, "seed": seed}
+    rotating = common | {"normals": pair.normals, "verbose": False}
+    available = [
+        *_isometry_attacks(
+            victim, len(data), max_samples, max_iter, max_angle=max_angle, **rotating
+        ),
+        *surface.attacks(victim, eps, norm, bandwidth, **common),
+    ]
+    chosen, notes = _runnable(_chosen(attacks, available), pair)
     if certify is not None and victim.takes_faces and data.faces:
         raise ValueError("Certificates are for classifiers of clouds, and this one takes meshes.")
     smoothing = certify is not None and RotationSmoothing(
-        victim, sigma=certify, samples=certify_samples, **common
+        victim, sigma=certify, samples=certify_samples, **rotating
     )
 
     settings = _settings(pair, chosen) | {"stretch_clouds": int(stretch_clouds)}
@@ -134,44 +133,58 @@ def audit(
     folder = out if out is None or isinstance(out, ResultsFolder) else ResultsFolder(out)
     with contextlib.ExitStack() as stack:
         if folder:
-            confirmation, parts = Confirmation(pair, batch_size), folder.path / PARTS
+            confirmation = Confirmation(pair, batch_size)
             stack.enter_context(folder.claimed(team, "audit", settings, confirmation.doubt))
-            team.from_chief(lambda: confirmation.record(parts))
+            team.from_chief(lambda: confirmation.record(folder.path / PARTS))
             notes += folder.notes
         estimator.reseed(seed)  # So that a model which samples gives the same without a folder.
-        campaign = Campaign(victim, data, folder and parts, batch_size, verbose)
+        parts = folder.path / PARTS if folder else None
+        campaign = Campaign(victim, data, parts, batch_size, verbose)
         # Shuffled, since data is often sorted by class, which would bias samples and TSI.
         order = np.random.default_rng(seed).permutation(len(data))
-        correct = order[campaign.clean[order] == campaign.labels[order]]
-
-        sample = correct[: stretch_clouds or None]
-        outcomes = {
-            name: campaign.attack(name, attack, sample if attack.needs_gradient else correct)
-            for name, attack in chosen.items()
-            if attack in turning
-        }
-        curve = accuracy_curve(campaign, turning[0], correct, outcomes)
-        posterior = tsi.posterior if isinstance(tsi := chosen.get("TSI"), TSI) else None
-        bent = {
-            name: surface.measure(campaign, attack, sample)
-            for name, attack in chosen.items()
-            if attack in bending
-        }
-        ever_fooled = len(curve[max(curve)]) < len(correct)
-        diagnosis = diagnose(pair, campaign.clean, order, batch_size, ever_fooled)
-        sizes = {name: figures for name, (_, figures) in bent.items()}
-        notes = [*data.notes, *victim.notes, *notes]
-        figures = summary.summarise(settings, outcomes, sizes, curve, posterior, diagnosis, notes)
-        outcomes |= {name: found for name, (found, _) in bent.items()}
+        report = _measure(pair, campaign, chosen, order, settings, notes)
         if smoothing:
-            figures["certified"] = certified_accuracy(
-                campaign, smoothing, order[: certify_clouds or None]
-            )
-        shapes = data.clouds, data.up_axis or "z", data.faces, campaign.moved
-        report = Report(figures, outcomes, *shapes, earlier=folder and folder.earlier)
+            rows = order[: certify_clouds or None]
+            report.summary["certified"] = certified_accuracy(campaign, smoothing, rows)
         if folder and team.is_chief:
             report.save(folder.path)
-    return report
+    return dataclasses.replace(report, earlier=folder.earlier if folder else None)
+
+
+def _measure(
+    pair: Match,
+    campaign: Campaign,
+    attacks: dict[str, Any],
+    order: np.ndarray,
+    settings: dict[str, Any],
+    notes: list[str],
+) -> Report:
+    """Runs the attacks on the correctly classified clouds, in `order`."""
+    data, correct = pair.data, order[campaign.clean[order] == campaign.labels[order]]
+    sample = correct[: settings["stretch_clouds"] or None]
+    outcomes = {
+        name: campaign.attack(name, attack, sample if attack.needs_gradient else correct)
+        for name, attack in attacks.items()
+        if isinstance(attack, IsometryAttack)
+    }
+    curve = accuracy_curve(campaign, attacks["WorstCaseRotation"], correct, outcomes)
+    moved = {
+        name: surface.measure(campaign, attack, sample)
+        for name, attack in attacks.items()
+        if name not in outcomes
+    }
+    ever_fooled = len(curve[max(curve)]) < len(correct)
+    figures = summary.summarise(
+        settings,
+        outcomes,
+        {name: sizes for name, (_, sizes) in moved.items()},
+        curve,
+        attacks["TSI"].posterior if "TSI" in attacks else None,
+        diagnose(pair, campaign.clean, order, campaign.batch_size, ever_fooled),
+        [*data.notes, *pair.model.notes, *notes],
+    )
+    outcomes |= {name: found for name, (found, _) in moved.items()}
+    return Report(figures, outcomes, data.clouds, data.up_axis or "z", data.faces, campaign.moved)
 
 
 def _runnable(attacks: dict[str, Attack], pair: Match) -> tuple[dict[str, Attack], list[str]]:

@@ -117,7 +117,8 @@ def compare(
         for name, subfolder in _folders(victims).items():
             own = folder and ResultsFolder(folder.path / subfolder, is_part_of_comparison=True)
             reports[name] = audit(victims[name], x, y, out=own, **settings)
-        comparison = Comparison(reports, _transfer(victims, reports), folder and folder.earlier)
+        earlier = folder.earlier if folder else None
+        comparison = Comparison(reports, _transfer(victims, reports), earlier)
         if folder and team.is_chief:
             storage.write_text(folder.path / "report.html", comparison.html())
             storage.write_text(folder.path / RESULTS, json.dumps(comparison.summary, indent=1))

@@ -81,7 +81,7 @@ class Confirmation:
         for rows in victim.groups(probes, faces, self._batch_size) if victim.has_gradients else ():
             # One class for all, since the leading one may differ between processors.
             goal = np.zeros(len(rows), np.int32), np.zeros(len(rows), bool)
-            batch, given = np.float32(at_rows(probes, rows)), victim.faces_at(faces, rows)
+            batch, given = np.array(at_rows(probes, rows), np.float32), victim.faces_at(faces, rows)
             slopes = victim.feedback(batch, *goal, "odds", given).gradient.numpy()
             # The gradient by the cloud's linear map, which is small however large the cloud.
             gradients.append((slopes[..., :3].mT @ batch[..., :3]).ravel())

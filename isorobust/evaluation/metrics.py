@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from isorobust.attacks import inputs
 from isorobust.geometry.meshes import faces_of_each
-from isorobust.geometry.padding import without_padding
+from isorobust.geometry.padding import pair_without_padding
 from isorobust.spectral.laplacian import Laplacian
 from isorobust.spectral.parallel import on_all_cores
 from isorobust.spectral.spectra import is_batch, laplacian_of
@@ -101,7 +101,7 @@ def _each(metric: Callable[..., Any], x_adv: Any, x: Any, *more: list[Any]) -> A
         first, second = first[:, :3].astype(float), second[:, :3].astype(float)
         # On a mesh the faces need every row, and they leave the padding out by themselves.
         if all(faces is None for faces in others):
-            first, second = without_padding(first, second)
+            first, second = pair_without_padding(first, second)
         return float(metric(first, second, *others))
 
     found = on_all_cores(on_one, moved, clean, *more)

@@ -16,7 +16,7 @@ from isorobust.data.dataset import at_rows, gather
 from isorobust.evaluation import pages, plots, summary, surface
 from isorobust.evaluation.campaign import Outcomes, joined
 from isorobust.evaluation.folder import RESULTS, mention_of
-from isorobust.geometry.padding import without_padding
+from isorobust.geometry.padding import pair_without_padding
 
 CLOUDS_VERSION = 2
 GALLERY_PER_ATTACK = 3
@@ -70,7 +70,7 @@ class Report:
     def _shown(self, attack: str, row: int) -> tuple[np.ndarray, np.ndarray]:
         """A cloud after and before the attack, for people and tools that know of no padding."""
         pair = self.adversarial(attack, row), self.clouds[row]
-        return pair if self.faces else without_padding(*pair)
+        return pair if self.faces else pair_without_padding(*pair)
 
     def save(self, folder: storage.PathLike) -> None:
         """Writes `results.json`, `report.html` and `adversarial/ATTACK.npz`, and any meshes."""

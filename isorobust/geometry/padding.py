@@ -1,6 +1,7 @@
 """Rows of zeros that fill clouds up to one size, and that are no points of the shape."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,23 @@ def rows_in_mesh(faces: Sequence[np.ndarray] | None, count: int) -> np.ndarray:
     return np.array([np.max(triangles, initial=-1) + 1 for triangles in faces], np.int32)
 
 
-def real_rows(shapes: Sequence[np.ndarray], faces: Sequence[np.ndarray] | None) -> list[np.ndarray]:
+def padding_of_shape(shape: np.ndarray, faces: np.ndarray | None = None) -> np.ndarray:
+    """`padding_mask` for one cloud or mesh `(N, D)`. It is quick if no row is at the origin."""
+    if shape[shape[:, 0] == 0, :3].any(axis=1).all():
+        return np.zeros((len(shape), 1), bool)
+    return padding_mask(shape, np, 0 if faces is None else rows_in_mesh([faces], 1)[0])
+
+
+def real_rows(shapes: Iterable[np.ndarray], faces: Sequence[np.ndarray] | None) -> list[np.ndarray]:
     """For each shape `(N, D)`, booleans `(N,)` that mark the rows which are not padding."""
-    pairs = zip(shapes, rows_in_mesh(faces, len(shapes)), strict=True)
-    return [~padding_mask(shape, np, mesh_rows)[:, 0] for shape, mesh_rows in pairs]
+    pairs = itertools.zip_longest(shapes, () if faces is None else faces)
+    return [~padding_of_shape(*pair)[:, 0] for pair in pairs]
+
+
+def without_padding(cloud: np.ndarray) -> np.ndarray:
+    """The real points of one cloud `(N, D)`."""
+    padding = padding_of_shape(cloud)
+    return cloud[~padding[:, 0]] if padding.any() else cloud
 
 
 def centroid(clouds: Tensor, padding: Tensor, ops: Any = np) -> Tensor:
@@ -53,8 +67,10 @@ def centroid(clouds: Tensor, padding: Tensor, ops: Any = np) -> Tensor:
     return ops.sum(points * weights, -2, keepdims=True) / ops.sum(weights, -2, keepdims=True)
 
 
-def without_padding(adversarial: np.ndarray, clean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def pair_without_padding(
+    adversarial: np.ndarray, clean: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Two clouds `(N, D)`, less the rows that pad the clean one and are still at the origin."""
-    rows = np.flatnonzero(padding_mask(clean)[: len(adversarial)])
+    rows = np.flatnonzero(padding_of_shape(clean)[: len(adversarial)])
     rows = rows[~adversarial[rows, :3].any(axis=1)]
     return np.delete(adversarial, rows, axis=0), np.delete(clean, rows, axis=0)

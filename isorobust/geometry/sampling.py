@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from isorobust.geometry.padding import centroid, padding_mask
+from isorobust.geometry.padding import centroid, padding_mask, without_padding
 
 
 def sample_surface(
@@ -28,19 +28,6 @@ def sample_surface(
     origin, u, v = (values.take(chosen, axis=1) for values in (origin, u, v))
     points = origin + along * (u + across * (v - u))
     return (np.vstack([points, crossed[:, chosen] / lengths[chosen]]) if normals else points).T
-
-
-def padding_of_cloud(cloud: np.ndarray) -> np.ndarray:
-    """`padding_mask` for one cloud `(N, D)`, several times faster if no row is at the origin."""
-    if cloud[cloud[:, 0] == 0, :3].any(axis=1).all():
-        return np.zeros((len(cloud), 1), bool)
-    return padding_mask(cloud)
-
-
-def without_padding(cloud: np.ndarray) -> np.ndarray:
-    """The real points of one cloud `(N, D)`."""
-    padding = padding_of_cloud(cloud)
-    return cloud[~padding[:, 0]] if padding.any() else cloud
 
 
 def resample(cloud: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

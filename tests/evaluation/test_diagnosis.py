@@ -11,7 +11,9 @@ from isorobust.geometry.sampling import to_unit_sphere
 from isorobust.models import load_pretrained
 from tests import victims
 
-QUICK = {"attacks": (), "verbose": False}
+pytestmark = pytest.mark.usefixtures("short_curve")
+
+QUICK = {"max_angle": np.pi, "attacks": (), "verbose": False}
 X = to_unit_sphere(victims.boxes(30))
 Y = victims.extents(X).argmax(axis=1)
 
@@ -100,7 +102,7 @@ def test_unlabelled_clouds_far_from_the_origin(rows):
 
 
 def test_unlabelled_clouds_of_one_class_get_a_verdict_and_a_caution():
-    report = audit(victims.extents, X[Y == 1], max_angle=1, **QUICK)
+    report = audit(victims.extents, X[Y == 1], **QUICK)
     assert not report.summary["fed_wrongly"]
     assert re.match("A turn .* But the model puts all 10 clouds in one class", report.verdict)
 

@@ -11,6 +11,8 @@ from isorobust.data import Dataset, read_shape
 from isorobust.evaluation import audit, compare
 from tests import victims
 
+pytestmark = pytest.mark.usefixtures("short_curve")
+
 QUICK = {"attacks": (), "verbose": False}
 
 
@@ -115,7 +117,7 @@ def with_normals(count):
 def test_normals_rotate_and_change_axes_unasked(tmp_path):
     data = Dataset(with_normals(3) * [1, 1, 1, 1, 1, -1], np.ones(3, int), up_axis="y")
     report = audit(facing_up, data, up_axis="z", max_angle=np.pi, **QUICK)
-    assert [point["rate"] for point in report.summary["curve"]][::7] == [1, 0]
+    assert [point["rate"] for point in report.summary["curve"]] == [1, 0]
     assert "rotated as normals" in str(report)
     report.export(tmp_path)
     exported = read_shape(tmp_path / "WorstCaseRotation" / "00000.ply").normals

@@ -15,7 +15,9 @@ from isorobust.estimators import Estimator
 from isorobust.evaluation import Report, audit, compare
 from tests import victims
 
-QUICK = {"max_angle": (0, 0, np.pi / 4), "attacks": ["TSI"], "verbose": False}
+pytestmark = pytest.mark.usefixtures("short_curve")
+
+QUICK = {"max_angle": np.pi, "attacks": ["TSI"], "verbose": False}
 X = victims.boxes(20)
 Y = victims.extents(X).argmax(axis=1)
 
@@ -62,7 +64,7 @@ def test_a_finished_audit_is_run_again_and_kept(tmp_path):
 
 
 def test_an_interrupted_audit_resumes_to_the_same_result_and_says_so(tmp_path, monkeypatch):
-    quick = QUICK | {"batch_size": 1, "max_angle": 1.5}
+    quick = QUICK | {"batch_size": 1}
     whole = audit(victims.extents, X, Y, **quick).summary
     run, sizes = TSI.run, []
 
