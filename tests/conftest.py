@@ -30,6 +30,9 @@ def pytest_collection_finish():
 def compile_only_where_it_is_tested(request, monkeypatch):
     """Optimising a toy victim's graphs takes far longer than most tests of what is built on it."""
     is_toy = request.path.parent.name in ("attacks", "cli", "defenses", "evaluation")
+    if request.node.get_closest_marker("compiled"):
+        is_toy = False
+        monkeypatch.setattr(graphs, "NOT_COMPILABLE", ())
     if is_toy:
         monkeypatch.setattr(graphs, "MAX_COMPILED_SIZES", 0)
     tf.config.optimizer.set_experimental_options({"disable_meta_optimizer": is_toy})

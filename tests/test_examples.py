@@ -37,16 +37,19 @@ def test_attack(monkeypatch, capsys):
     assert "chair becomes" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_heat_maps(monkeypatch):
     run_example("heat_maps.py", monkeypatch)
     assert imread("heat_maps.png").std() > 0.1
 
 
+@pytest.mark.slow
 def test_p_rotation(monkeypatch):
     run_example("p_rotation.py", monkeypatch, "--p", "0.5", "--epochs", "2")
     assert imread("p_rotation.png").std() > 0.05
 
 
+@pytest.mark.slow
 def test_reproduce_paper(monkeypatch):
     np.savez("d.npz", points=victims.boxes(9), labels=np.arange(9) % 3)
     for name, scale in ("a.keras", 1), ("b.keras", 2):
@@ -58,6 +61,7 @@ def test_reproduce_paper(monkeypatch):
     assert imread("paper/figure2.png").std() > 0.1
 
 
+@pytest.mark.slow
 def test_jitter(monkeypatch, capsys):
     run_example("jitter.py", monkeypatch)
     assert "band-limited: a " in capsys.readouterr().out
@@ -86,12 +90,14 @@ def test_the_readme_snippet(model, x, y):
     assert after.mean() < before.mean()
 
 
+@pytest.mark.slow
 def test_drum(monkeypatch, capsys):
     run_example("drum.py", monkeypatch)
     assert float(re.search(r"within (.*)%", capsys.readouterr().out)[1]) <= 0.5
     assert imread("drum.png").std() > 0.1
 
 
+@pytest.mark.slow
 def test_the_autoencoder_examples_train_once(monkeypatch, capsys):
     for name in "shape_from_spectrum", "style_transfer", "exploration":
         run_example(f"{name}.py", monkeypatch, "--epochs", "2")
@@ -99,6 +105,7 @@ def test_the_autoencoder_examples_train_once(monkeypatch, capsys):
     assert [imread(path).std() > 0.1 for path in Path().glob("*.png")] == [True] * 4
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:This is a partial")
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_docs(page, tmp_path, monkeypatch):

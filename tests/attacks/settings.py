@@ -10,7 +10,8 @@ SETTINGS = {
     attacks.CarliniWagner: {"max_iter": 20},
     attacks.SpectralAttack: {"max_iter": 20, "bandwidth": 4},
     attacks.UniversalSpectralAttack: {"max_iter": 16, "k": 3, "bandwidth": 4},
-    attacks.PGD: {"eps": 1e4, "max_iter": 10},
+    # The boxes lie farther from the boundary than the default budget reaches.
+    attacks.PGD: {"eps": 0.7, "max_iter": 10},
     attacks.PointDrop: {"num_points": 38},
     attacks.PointAdd: {"num_points": 10, "max_iter": 20},
 }

@@ -1,4 +1,4 @@
-"""What every attack promises, tested on each of them."""
+"""What every attack promises, tested on each of them. `test_compiled.py` repeats it under XLA."""
 
 import random
 
@@ -8,8 +8,7 @@ import pytest
 import tensorflow as tf
 import torch
 
-from isorobust import devices
-from isorobust.attacks import CTRI, PGD, TSI, Attack, PointAdd, PointDrop, UniversalSpectralAttack
+from isorobust.attacks import PGD, TSI, Attack, PointAdd, PointDrop, UniversalSpectralAttack
 from isorobust.estimators import Estimator
 from tests import victims
 from tests.attacks.settings import SETTINGS, maker
@@ -30,10 +29,6 @@ def attack(shared_attack):
     """One attack for many tests, which saves tracing it again."""
     getattr(shared_attack, "reset", lambda: None)()
     return shared_attack
-
-
-# What the estimator does for every attack alike is tested on one of each kind.
-in_the_estimator = pytest.mark.parametrize("make", [CTRI, PGD], indirect=True)
 
 
 def test_the_suite_covers_every_public_attack():
@@ -104,7 +99,11 @@ def test_the_output_has_the_form_of_the_input(attack, model, x):
     assert (victims.classify(model, result.x_adv) != victims.classify(model, ragged)).all()
 
 
-def test_millimetres_work_like_the_unit_sphere(attack, x):
+def test_millimetres_work_like_the_unit_sphere(attack, estimator, x):
+    if isinstance(attack, PGD):
+        # Only its default budget follows the unit, so it gets boxes whose sides nearly tie.
+        attack, sides = PGD(estimator), victims.extents(x)[:, None]
+        x = x / sides * (1 + 0.05 * sides)
     assert attack.run((1000 * x).astype(int)).success.all()
 
 
@@ -159,7 +158,10 @@ def test_order_and_batch_size_matter_only_to_thompson_sampling(make, estimator, 
     first = attack.run(x)
     second = attack.set_params(batch_size=3).run(x[::-1])
     if isinstance(attack, TSI):
-        assert attack.posterior.attempts > 0
+        # Whatever the order, each draw that a cloud got has taught the posterior exactly once.
+        searched = np.r_[first.queries, second.queries] - 2  # Less the clean pass and the check.
+        assert attack.posterior.attempts == np.minimum(searched, attack.max_samples).sum()
+        assert not np.allclose(first.angles, second.angles[::-1])
     else:
         np.testing.assert_allclose(first.x_adv, second.x_adv[::-1], atol=1e-5)
         np.testing.assert_array_equal(first.queries, second.queries[::-1])
@@ -181,7 +183,6 @@ def test_follows_new_weights_and_changes_none(make, x):
     assert (victims.classify(model, result.x_adv) != result.label).all()
 
 
-@in_the_estimator
 def test_follows_a_function_whose_closure_changes(make, model, x):
     sign = np.ones((), "float32")
     attack = make(lambda clouds: float(sign) * model(clouds))
@@ -192,7 +193,6 @@ def test_follows_a_function_whose_closure_changes(make, model, x):
     assert result.success.all()
 
 
-@in_the_estimator
 def test_a_saturated_softmax_is_attacked_like_its_logits(make, x):
     logits, softmax = (victims.small_pointnet(1e4, end) for end in (None, "softmax"))
     assert np.count_nonzero(softmax(x)) == len(x)
@@ -256,23 +256,6 @@ def test_a_second_call_does_not_trace_again(make, model, x):
     traces.clear()
     attack.generate(victims.boxes(5, points=42, seed=1))
     assert not any(traces)
-
-
-def test_the_accelerator_loop_compiles_once_and_agrees(make, estimator, x):
-    expected = make(estimator, max_angle=0.3, batch_size=16).run(x)
-    with devices.as_on_accelerator():
-        attack = make(estimator, max_angle=0.3, batch_size=16)
-        found = attack.run(x)
-        runners = attack.plan(x, None).runners
-        graphs = [graph for runner in runners for graph in runner._fused._traces.values()]
-        traces = [graph.experimental_get_tracing_count() for graph in graphs]
-        getattr(attack, "reset", lambda: None)()
-        attack.run(x)
-    assert [graph.experimental_get_tracing_count() for graph in graphs] == traces
-    assert sum(len(runner._fused._traces) for runner in runners) == len(graphs)
-    np.testing.assert_array_equal(found.success, expected.success)
-    size = "sigma" if hasattr(found, "sigma") else "distortion"
-    np.testing.assert_allclose(getattr(found, size), getattr(expected, size), atol=0.02)
 
 
 def test_a_full_device_is_told_to_lower_batch_size(make, model, x):

@@ -107,12 +107,19 @@ def test_the_shipped_chebnet_knows_the_animals_in_any_pose_size_and_padding(tmp_
     np.testing.assert_allclose(model([moved, faces]), logits, atol=1e-2)
 
 
-def test_band_limited_training_on_meshes_finds_each_basis_once():
-    keras.utils.set_random_seed(0)
-    animals, inputs = built_in_animals(10, resolution=1), ChebNet.define_inputs()
+def one_convolution():
+    inputs = ChebNet.define_inputs()
     features = keras.layers.Dense(16, "relu")(Chebyshev(2)(inputs))
     model = keras.Model(inputs, keras.layers.Dense(5)(keras.layers.GlobalMaxPooling1D()(features)))
     model.compile(keras.optimizers.Adam(0.1), keras.losses.SparseCategoricalCrossentropy(True))
+    return model
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("make", [one_convolution, lambda: ChebNet(5)], ids=["toy", "chebnet"])
+def test_band_limited_training_on_meshes_finds_each_basis_once(make):
+    keras.utils.set_random_seed(0)
+    animals, model = built_in_animals(10, resolution=1), make()
     attack = PGD(model, bandwidth=8, eps=0.01, max_iter=2)
     history = AdversarialTrainer(model, attack, ratio=1).fit(
         animals.vertices, animals.labels, 10, 25, faces=animals.faces, verbose=False

@@ -137,6 +137,30 @@ def test_pgd_spends_its_whole_budget_and_no_more(linear, norm, size, bandwidth):
         assert -np.vdot(moved, SLOPE) == pytest.approx(best, rel=0.02)
 
 
+@pytest.mark.parametrize("unit", [1e-3, 1, 1e3])
+@pytest.mark.parametrize(
+    ("norm", "size", "radii"),
+    [(np.inf, metrics.linf, 0.05), (2, metrics.l2, 0.08 * np.sqrt(SLOPE.size))],
+)
+def test_pgd_s_default_budget_is_the_documented_share_of_the_radius(norm, size, radii, unit):
+    x = unit * X[:1]
+    budget = radii * np.linalg.norm(x[0] - x[0].mean(axis=0), axis=1).max()
+    reach = budget * np.linalg.norm(SLOPE.ravel(), 2 if norm == 2 else 1)
+    margin = tf.Variable(0.0)
+
+    def plane(clouds):
+        heights = tf.reduce_sum((clouds - x) * SLOPE, axis=(1, 2)) / np.float32(reach)
+        return (heights + margin)[:, None] * [1.0, 0.0]
+
+    attack = PGD(plane, norm=norm)
+    margin.assign(0.98)
+    assert attack.run(x).success[0]
+    margin.assign(1.02)
+    result = attack.run(x)
+    assert not result.success[0]
+    assert size(result.x_adv[0], x[0]) == pytest.approx(budget, rel=1e-4)
+
+
 def test_pgd_stops_at_its_first_success_by_steps_of_the_given_length(linear):
     result = PGD(linear, eps=1, eps_step=1e-3).run(X[:1])
     steps = np.ceil(MARGINS[0] / np.abs(SLOPE).sum() / 1e-3)

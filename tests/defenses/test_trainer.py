@@ -36,6 +36,7 @@ def robust_accuracy(model, x, y):
     return np.mean(WorstCaseRotation(model, max_angle=YAW["max_angle"]).run(x, y).prediction == y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("cheap", [False, True])
 def test_it_hardens_the_model_with_one_trace(cheap):
     (x, y), test = poles(96), poles(20, seed=1)
@@ -63,6 +64,7 @@ def test_a_step_is_keras_own_on_the_attack_s_result():
         np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "settings"),
     [(CTRI, {"max_samples": 2, "max_iter": 60, "step_size": 0.02}), (MinimalStretch, {})],
@@ -105,6 +107,7 @@ def test_resumes_to_the_same_weights_and_posterior(tmp_path):
         run("broken", x=2 * x)
 
 
+@pytest.mark.slow
 def test_datasets_callbacks_validation_and_turns(tmp_path):
     x, y = poles(20)
     model = fresh(keras.losses.CategoricalCrossentropy(from_logits=True))

@@ -57,6 +57,7 @@ def test_breadth_first_neighbours_by_brute_force():
     assert (found[-1] == len(ball)).all()
 
 
+@pytest.mark.slow
 def test_clouds_with_a_curve_that_the_saved_shapes_bear_out(model, estimator, x, y, tmp_path):
     options = {
         "attacks": ["CarliniWagner", "pgd", "PointDrop", "PointAdd", "universal_spectral_attack"],
@@ -76,21 +77,28 @@ def test_clouds_with_a_curve_that_the_saved_shapes_bear_out(model, estimator, x,
     assert audit(estimator, x, y, verbose=False, **options).summary == report.summary
 
 
-def test_meshes_from_files_to_files(tmp_path, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.compiled
+@pytest.mark.parametrize(
+    ("attacks", "options"),
+    [(["PGD"], "--eps 0.02"), (["SpectralAttack", "UniversalSpectralAttack"], "--bandwidth 20")],
+)
+def test_meshes_from_files_to_files(attacks, options, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     animals = built_in_animals(6)
     for row in 0, 5:
         write_shape(f"data/horse/{row}.off", animals.vertices[row], animals.faces)
-    command = "audit --model chebnet --data data --attacks PGD --eps 0.02"
+    command = f"audit --model chebnet --data data --attacks {','.join(attacks)} {options}"
     assert main(command.split()) == 0
     figures = json.loads((tmp_path / "audit" / "results.json").read_text("utf-8"))["surface"]
-    assert [found["success"]["count"] for found in figures.values()] == [2]
-    shapes = [read_shape(path) for path in tmp_path.glob("audit/adversarial/PGD/*.ply")]
+    assert [found["success"]["count"] for found in figures.values()] == [2] * len(attacks)
+    folders = [tmp_path / "audit" / "adversarial" / name for name in attacks]
+    shapes = [read_shape(path) for folder in folders for path in folder.glob("*.ply")]
     victim = Estimator(load_pretrained("chebnet"))
     found = victim.predict(
         [shape.vertices for shape in shapes], faces=[shape.faces for shape in shapes]
     )
-    assert (found != 0).tolist() == [True] * 2
+    assert (found != 0).tolist() == [True] * 2 * len(attacks)
 
 
 def test_meshes_in_an_npz_keep_their_sizes_and_split(tmp_path):

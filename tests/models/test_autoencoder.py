@@ -25,10 +25,15 @@ def spectra():
     return [eigenvalues(part.vertices, part.faces, K) for part in (TRAIN, TEST)]
 
 
-@pytest.fixture(scope="module", autouse=True)
-def small_maps():
+@pytest.fixture(
+    scope="module",
+    autouse=True,
+    params=[(96, 96), pytest.param(autoencoder.MAP_WIDTHS, marks=pytest.mark.slow)],
+    ids=["small maps", "real maps"],
+)
+def map_widths(request):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(autoencoder, "MAP_WIDTHS", (96, 96))
+        patch.setattr(autoencoder, "MAP_WIDTHS", request.param)
         yield
 
 
@@ -95,6 +100,7 @@ def test_matching_undoes_a_shuffle_and_a_turn(model, spectra):
     assert np.median(np.linalg.norm(second[found] - second, axis=1)) < 0.05
 
 
+@pytest.mark.slow
 def test_clouds_of_any_order_and_size(spectra, tmp_path):
     model = fitted(spectra, 25, clouds=True)
     clouds = TEST.vertices[:, np.random.default_rng(0).permutation(SIZE)[:120]]

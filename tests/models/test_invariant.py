@@ -136,6 +136,7 @@ def test_no_jump_where_two_axes_swap(wrapped):
     assert np.abs(np.diff(logits, axis=0)).max() < 0.2 * np.ptp(logits, axis=0).max()
 
 
+@pytest.mark.slow
 def test_trains_with_fit_and_reloads(tmp_path):
     y = np.arange(64) % 2
     x = (

@@ -15,10 +15,10 @@ from isorobust.models import ARCHITECTURES, PRETRAINED, load_pretrained
 from isorobust.models.dgcnn import EdgeConvolution
 from isorobust.models.pretrained import WEIGHTS
 
-NAMES = "pointnet2", "pointnet2_msg", "dgcnn", "rscnn"
+NAMES = "pointnet2", "dgcnn", "rscnn", "pointnet2_msg"
 
 
-@pytest.fixture(scope="module", params=NAMES)
+@pytest.fixture(scope="module", params=[*NAMES[:-1], pytest.param(NAMES[-1], marks=pytest.mark.slow)])
 def network(request):
     """The name, the model, and one trace of its logits and a gradient for all sizes."""
     name = request.param
@@ -65,6 +65,7 @@ def test_awkward_clouds_give_finite_values_and_gradients(network):
         assert all(np.isfinite(part).all() for part in both(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [name for name in NAMES if name in PRETRAINED])
 def test_pretrained_accuracy_on_a_sample_of_modelnet40(name, real_data):
     data = load_dataset(real_data / "modelnet40_test.npz")

@@ -22,6 +22,7 @@ def test_the_pretrained_model_knows_its_data_and_the_built_in_shapes(pointnet):
     assert np.mean(Estimator(pointnet).predict(shapes.clouds) == shapes.labels) >= 0.8
 
 
+@pytest.mark.slow
 def test_pretrained_accuracy_on_modelnet40(pointnet, real_data):
     data = load_dataset(real_data / "modelnet40_test.npz")
     assert len(data) == 2468
@@ -42,6 +43,7 @@ def test_t_nets_start_as_the_identity_and_the_feature_one_is_penalised(x):
     assert float(model.losses[0]) == pytest.approx(1e-3 * 64 * 9)
 
 
+@pytest.mark.slow
 def test_reloads_and_trains_in_a_new_process_on_jax_without_tensorflow(pointnet, x, tmp_path):
     pointnet.save(tmp_path / "model.keras")
     others = {}

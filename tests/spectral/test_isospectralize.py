@@ -45,13 +45,13 @@ def test_a_flat_mesh_stays_in_its_plane_and_never_flips(solver):
     flat, faces = DISC
     target = eigenvalues(flat * (40, 15, 0), faces, 8)
     upright = flat[:, [0, 2, 1]] + (0, 5, 0)
-    result = isospectralize(upright, faces, target, solver=solver, restarts=2)
+    result = isospectralize(upright, faces, target, solver=solver)
     assert error(result.vertices, faces, target) <= 0.005
     assert (result.vertices[:, 1] == 5).all()
     sides = [meshes.area_vectors(each, faces)[:, 1] for each in (upright, result.vertices)]
     assert (sides[0] * sides[1] > 0).all()
     assert (
-        overlap((result.vertices[:, ::2] @ np.eye(2, 3), faces), (flat * (40, 15, 0), faces)) > 0.85
+        overlap((result.vertices[:, ::2] @ np.eye(2, 3), faces), (flat * (40, 15, 0), faces)) > 0.9
     )
 
 
@@ -117,6 +117,7 @@ def test_bad_settings_are_named(options, cause):
         isospectralize(*BALL, **{"target": EGG_VALUES} | options)
 
 
+@pytest.mark.slow
 def test_the_cube_grows_its_bump(real_data):
     cube, faces, _ = authors_shape(real_data, "round_cuber_1000")
     bump, _, values = authors_shape(real_data, "round_cuber_out_1000")

@@ -99,8 +99,11 @@ def test_the_basis_solves_the_matrices_and_is_orthonormal():
     basis, (stiffness, mass) = eigenbasis(HORSE, FACES, 9, True), stiffness_and_mass(HORSE, FACES)
     vectors = basis.vectors
     assert basis.values[0] == 0 == np.ptp(vectors[:, 0])
-    np.testing.assert_allclose(vectors.T @ mass @ vectors, np.eye(9), atol=1e-7)
-    np.testing.assert_allclose(stiffness @ vectors, mass @ vectors * basis.values, atol=1e-3)
+    products = vectors.T @ mass @ vectors
+    np.testing.assert_allclose(products[1:, 1:], np.eye(8), atol=1e-9)
+    # Lanczos starts from random vectors, and their constant part only fades with the residual.
+    np.testing.assert_allclose(products[0], np.eye(9)[0], atol=1e-8)
+    np.testing.assert_allclose(stiffness @ vectors, mass @ vectors * basis.values, atol=1e-4)
 
 
 def test_a_batch_may_mix_meshes_and_clouds():
