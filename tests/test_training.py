@@ -7,7 +7,7 @@ import pytest
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from isorobust import cli, storage, training
-from isorobust.attacks import TSI
+from isorobust.attacks import TSI, WorstCaseRotation
 from isorobust.checkpoints import config_digest
 from isorobust.data import Dataset
 from isorobust.data.augmentation import RandomRotation
@@ -149,6 +149,20 @@ def test_a_checkpoint_of_version_1_resumes_unless_it_had_diverged(tmp_path):
     storage.save_arrays(path, "training", 1, arrays | {"variable_1": np.full(8, np.nan)})
     with pytest.raises(ValueError, match="diverged"):
         run(dense())
+
+
+def test_a_defence_is_recorded_as_version_1_did_so_that_its_folders_are_accepted(tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    options = {"attack": WorstCaseRotation, "layers": [RandomRotation()], "checkpoints": tmp_path}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(loop, "_sample", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            train(dense(), X, Y, SHORT, **options)
+    (attack, *_), layer = storage.read_record(tmp_path)["defense"]
+    assert "normals=False" in attack
+    assert set(layer) == {"trainable", "dtype", "p", "max_angle", "seed"}
 
 
 def test_the_model_sees_zero_padding_last_and_normals_that_fit():

@@ -38,7 +38,7 @@ class Batches:
         else:
             if y is None:
                 raise ValueError("Training needs labels y.")
-            self.clouds = inputs.as_clouds(x)
+            self.clouds = inputs.as_model_input(x)
             self.labels = np.asarray(y)
             self.faces = checked_faces_of_each(inputs.on_host(faces), self.clouds)
             self.check_labels(None)

@@ -18,6 +18,7 @@ from isorobust.devices import naming_batch_size
 from isorobust.distribution import Team
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry.linear import transform
+from isorobust.geometry.padding import rows_in_mesh
 
 # The cheap mode attacks one batch in this many.
 CHEAP_PERIOD = 12
@@ -59,7 +60,8 @@ class MixedStep:
         def shard(rows: np.ndarray) -> Any:
             chosen = rows[: math.ceil(ratio * len(rows))]
             if reused:
-                arguments: Any = [reused.draw(labels[chosen], rng)]
+                mesh_rows = rows_in_mesh(at_rows(faces, chosen), len(chosen))
+                arguments: Any = [reused.draw(labels[chosen], rng), mesh_rows]
             else:
                 arguments = driver.start(clouds[chosen], labels[chosen], at_rows(faces, chosen))
             batch = clouds[rows], targets[rows], at_rows(faces, rows)
@@ -85,5 +87,8 @@ class MixedStep:
         return tf.nest.pack_sequence_as(parts[0], list(joined.values()))
 
 
-def _apply(normals: bool, clouds: tf.Tensor, faces: Any, matrices: tf.Tensor) -> tuple[tf.Tensor]:
-    return (tf.cast(transform(tf.cast(clouds, tf.float64), matrices, normals), tf.float32),)
+def _apply(
+    normals: bool, clouds: tf.Tensor, faces: Any, matrices: tf.Tensor, mesh_rows: tf.Tensor
+) -> tuple[tf.Tensor]:
+    moved = transform(tf.cast(clouds, tf.float64), matrices, normals, mesh_rows)
+    return (tf.cast(moved, tf.float32),)

@@ -106,7 +106,7 @@ class RotationSmoothing:
         if self.estimator not in (self._victim, self._victim.fn):
             self.__post_init__()
         settings.check(self)
-        clouds = inputs.as_clouds(x)
+        clouds = inputs.as_model_input(x)
         normals = len(clouds) > 0 and has_normals(clouds, self.normals)
         for cloud in tqdm(clouds, "Smoothing", unit="cloud", delay=2, disable=not self.verbose):
             seed = None if self.seed is None else [self.seed, int(storage.fingerprint([cloud]), 16)]

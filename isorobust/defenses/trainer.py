@@ -251,8 +251,7 @@ class AdversarialTrainer:
             if not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
         plans = [attack.plan(sample, faces) for attack in self.attacks]
-        applied = (resuming.as_applied_to(attack, sample) for attack in self.attacks)
-        normals = any(getattr(attack, "normals", False) for attack in applied)
+        normals = any(getattr(attack, "rotates_normals", False) for attack in self.attacks)
         self._mixed = MixedStep(model, plans, self.augmentation, normals)
         self._test = Step(model, compiled=False, training=False)
         self._prepared = self._identity()
@@ -272,7 +271,7 @@ class AdversarialTrainer:
         return labels, np.asarray(y)
 
     def _step(self, x: Any, y: Any, faces: Any) -> tuple[dict[str, float], np.ndarray]:
-        clouds = np.asarray(inputs.as_clouds(x), np.float32)
+        clouds = np.asarray(inputs.as_model_input(x), np.float32)
         batch = clouds, *self._labelled(x, y), checked_faces_of_each(faces, x)
         logs, fooled = self._mixed(*batch, self.ratio, self.pool if self.cheap else None, self.seed)
         step = f"by step {self.model.optimizer.iterations.numpy()}"

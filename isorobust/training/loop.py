@@ -102,7 +102,7 @@ def train(
 
     checkpoint = None
     if checkpoints is not None:
-        settings["defense"] = [defense, *(_without_name(layer.get_config()) for layer in layers)]
+        settings["defense"] = [defense, *map(_recorded_config, layers)]
         outside = augmenters if attack else ()
         checkpoint = Checkpoint(checkpoints, settings, digests, trainer, outside, learnt)
 
@@ -203,8 +203,10 @@ def _typical_radius(x: np.ndarray) -> float:
     return float(np.median([np.linalg.norm(c - c.mean(axis=0), axis=1).max() for c in clouds]))
 
 
-def _without_name(config: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in config.items() if key != "name"}
+def _recorded_config(layer: keras.Layer) -> dict[str, Any]:
+    """Without `normals`, which older records lack. The checkpoint's digests cover that."""
+    config = layer.get_config()
+    return {key: value for key, value in config.items() if key not in ("name", "normals")}
 
 
 def _compile(layers: list[keras.Layer], recipe: Recipe, steps: int) -> keras.Model:

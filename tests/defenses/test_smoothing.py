@@ -100,3 +100,19 @@ def test_unit_normals_rotate_by_default(length, normals, rotate):
     (prediction,), (radius,) = smoothing.certify(x)
     assert prediction == 1
     assert (radius <= 0.1) == rotate
+
+
+def test_padding_is_not_rotated():
+    def has_two_points_about_its_centre(clouds):
+        is_centred = np.isclose(clouds.sum(axis=1), 6, atol=1e-4).all(axis=1)
+        return (is_centred & ~clouds[:, 2:].any(axis=(1, 2))).astype(int)
+
+    x = np.pad(victims.pole() + 3, [(0, 0), (0, 5), (0, 0)])
+    prediction, radius = RotationSmoothing(has_two_points_about_its_centre, **FAST).certify(x)
+    assert prediction == 1
+    assert radius > 0.49  # Every vote.
+
+
+def test_survey_coordinates_that_float32_would_blur_are_refused():
+    with pytest.raises(ValueError, match="Centre the clouds"):
+        RotationSmoothing(towards_y).certify(victims.pole().astype(float) + 4e6)

@@ -202,3 +202,27 @@ def test_a_checkpoint_resumes_only_its_own_run(tmp_path):
     runs[0].model.optimizer.learning_rate.assign(1e-3)
     data = tf.data.Dataset.from_tensor_slices((x, y))
     assert runs[0].fit(data, nb_epochs=2, checkpoints=tmp_path, verbose=False).epoch == [1]
+
+
+@pytest.mark.slow
+def test_attacked_and_reused_rotations_leave_padding_and_move_normals():
+    model = victims.small_pointnet(columns=6)
+    model.layers[1].epsilon = 1e-3
+    seen, train_step = tf.Variable(tf.zeros((1, 12, 6))), model.train_step
+
+    def watched(data):
+        seen.assign(data[0])
+        return train_step(data)
+
+    model.train_step = watched
+    direction = np.array([0.6, 0.8, 0])
+    pole = np.outer(np.linspace(-1, 1, 8), direction)
+    x = np.pad(np.hstack([pole + 3, 0 * pole + direction]), [(0, 4), (0, 0)])[None]
+    trainer = AdversarialTrainer(model, TSI(model, max_samples=1), ratio=1, cheap=True)
+    for _ in "attacked", "reused":
+        trainer.train_on_batch(x, [0])
+        points, padding = np.split(seen.numpy()[0], [8])
+        assert not padding.any()
+        np.testing.assert_allclose(points[:, :3].mean(axis=0), 3, atol=1e-5)
+        np.testing.assert_allclose(points[-1, :3] - 3, points[-1, 3:], atol=1e-5)
+        assert points[-1, 3:] @ direction < 0.99

@@ -18,7 +18,9 @@ from isorobust.models.pretrained import WEIGHTS
 NAMES = "pointnet2", "dgcnn", "rscnn", "pointnet2_msg"
 
 
-@pytest.fixture(scope="module", params=[*NAMES[:-1], pytest.param(NAMES[-1], marks=pytest.mark.slow)])
+@pytest.fixture(
+    scope="module", params=[*NAMES[:-1], pytest.param(NAMES[-1], marks=pytest.mark.slow)]
+)
 def network(request):
     """The name, the model, and one trace of its logits and a gradient for all sizes."""
     name = request.param
