@@ -32,6 +32,7 @@ class Dataset:
         mirrored: Whether the shapes are mirror images, as in ModelNet's y-up releases.
         normalization: `(B, 4)`, the centre and radius that each cloud had before it was brought to
             the unit sphere. None if the clouds are as they were stored.
+        is_modelnet: Whether this is one of ModelNet's releases.
     """
 
     clouds: Any
@@ -43,6 +44,7 @@ class Dataset:
     faces: Any = None
     mirrored: bool = False
     normalization: np.ndarray | None = None
+    is_modelnet: bool = False
 
     def __len__(self) -> int:
         return len(self.clouds)
@@ -63,7 +65,9 @@ class Dataset:
         rows = rows.shuffle(len(self), seed) if shuffle else rows
         return rows.batch(batch_size).map(read).prefetch(2)
 
-    def axis_change_to(self, up_axis: str | None, mirrored: bool = False) -> np.ndarray | None:
+    def axis_change_to(
+        self, up_axis: str | None, mirrored: bool | None = None
+    ) -> np.ndarray | None:
         """The matrix that takes this data to a model's axes.
 
         It is a rotation, unless just one of the two sides is a mirror image. A model that shares
@@ -71,7 +75,8 @@ class Dataset:
 
         Args:
             up_axis: The model's upright axis, if known.
-            mirrored: Whether the model was trained on mirror images, such as y-up ModelNet.
+            mirrored: Whether the model was trained on mirror images, such as y-up ModelNet. By
+                default, only a y-up model for one of ModelNet's own releases is taken to have been.
 
         Returns:
             A `(3, 3)` matrix for column vectors. None if nothing changes, or an axis is unknown.
@@ -84,6 +89,8 @@ class Dataset:
         """
         if not up_axis or not self.up_axis:
             return None
+        if mirrored is None:
+            mirrored = self.is_modelnet and up_axis == "y"
         if up_axis == self.up_axis and (self.mirrored or not mirrored):
             return None
         return axis_change(self.up_axis, up_axis, self.mirrored, mirrored)
@@ -93,7 +100,7 @@ class Dataset:
         class_names: Sequence[str] | None,
         up_axis: str | None,
         normals: bool | None = None,
-        mirrored: bool = False,
+        mirrored: bool | None = None,
     ) -> "Dataset":
         """This data in a model's label order and axes, wherever both sides know theirs.
 
@@ -120,20 +127,23 @@ class Dataset:
         labels = self._labels_among(tuple(class_names))
         return dataclasses.replace(data, labels=labels, class_names=tuple(class_names))
 
-    def _in_axes(self, up_axis: str | None, mirrored: bool, normals: bool | None) -> "Dataset":
+    def _in_axes(
+        self, up_axis: str | None, mirrored: bool | None, normals: bool | None
+    ) -> "Dataset":
         matrix = self.axis_change_to(up_axis, mirrored)
         if matrix is None or not len(self):
             return self
         normals = has_normals(self.clouds, normals)
         changed = (change_axes(cloud, matrix, normals) for cloud in self.clouds)
-        action = "rotated" if mirrored == self.mirrored else "mirrored"
+        mirrors = bool(np.linalg.det(matrix) < 0)
+        action = "mirrored" if mirrors else "rotated"
         note = f"The data is {self.up_axis} up and the model {up_axis} up, so it was {action}."
         spheres = self.normalization
         return dataclasses.replace(
             self,
             clouds=list(changed) if isinstance(self.clouds, list) else gather(changed, len(self)),
             up_axis=up_axis,
-            mirrored=mirrored,
+            mirrored=self.mirrored != mirrors,
             normalization=None if spheres is None else change_axes(spheres, matrix),
             notes=(*self.notes, note),
         )

@@ -129,6 +129,7 @@ def load_dataset(
         tuple(notes),
         faces or None,
         mirrored=found.mirrored and up_axis == found.up_axis,
+        is_modelnet=found.is_modelnet,
         normalization=spheres if normalize else None,
     )
 

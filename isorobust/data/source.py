@@ -34,6 +34,7 @@ class Source:
     names: tuple[str, ...] | None = None
     notes: tuple[str, ...] = ()
     mirrored: bool = False
+    is_modelnet: bool = False
     raw: bool = False
     spread_first: bool = False
 

@@ -47,6 +47,7 @@ def tfds_source(name: str, split: str, extras: Collection[str] = ()) -> Source:
         names=tuple(name.decode() for name in column("name")) if "name" in features else None,
         notes=tuple(metadata.get("notes", ())),
         mirrored=metadata.get("mirrored", False),
+        is_modelnet=builder.name in ("modelnet10", "modelnet40"),
         raw=metadata.get("raw", False),
         spread_first=metadata.get("spread_first", False),
     )

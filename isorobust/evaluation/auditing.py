@@ -113,7 +113,7 @@ def audit(
     pair = match(estimator, x, y, faces=faces, normals=normals, **known)
     victim, data = pair.victim, pair.data
     common: dict[str, Any] = {"batch_size": batch_size, "seed": seed}
-    rotating = common | {"normals": pair.normals, "verbose": False}
+    rotating: dict[str, Any] = common | {"normals": pair.normals, "verbose": False}
     available = [
         *_isometry_attacks(
             victim, len(data), max_samples, max_iter, max_angle=max_angle, **rotating

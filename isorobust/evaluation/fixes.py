@@ -11,7 +11,7 @@ from scipy.optimize import linear_sum_assignment
 
 from isorobust.data.dataset import at_rows
 from isorobust.evaluation.matching import Match
-from isorobust.geometry.axes import axis_change, change_axes
+from isorobust.geometry.axes import AXES, axis_change, change_axes
 from isorobust.geometry.padding import real_rows
 
 # Clouds within this much of the unit sphere, in radius and in centre, count as normalised.
@@ -19,14 +19,17 @@ NORMALISED = 0.05
 # Clouds this many radii from the origin, or this many times too large or small for the unit
 # sphere, are unusual input for a classifier.
 FAR, OFF_SCALE = 2.0, 4.0
-# The data's upright axis, the model's, and whether the model saw mirror images.
+# The data's upright axis and the model's, and then whether each of the two is mirrored.
 FRAMES = (
-    ("z", "z", False),
-    ("y", "z", False),
-    ("z", "y", False),
-    ("y", "z", True),
-    ("x", "z", False),
-    ("z", "x", False),
+    ("z", "z", False, False),
+    ("y", "y", False, False),
+    ("y", "z", False, False),
+    ("z", "y", False, False),
+    ("y", "z", True, False),
+    ("z", "y", False, True),
+    ("y", "y", False, True),
+    ("x", "z", False, False),
+    ("z", "x", False, False),
 )
 LISTED_CLASSES = 4
 
@@ -99,24 +102,21 @@ def _units(match: Match, rows: np.ndarray) -> list[Fix]:
 
 
 def _frames(match: Match) -> Iterator[tuple[str, np.ndarray]]:
-    now = np.eye(3) if match.axis_change is None else match.axis_change
-    for source, target, mirrored in FRAMES:
-        matrix = axis_change(source, target, mirrored)
+    """Each other change of axes once, under the flags that keep the model's axis if any do."""
+    tried = [np.eye(3) if match.axis_change is None else match.axis_change]
+    for frame in sorted(FRAMES, key=lambda frame: frame[1] != match.up_axis):
+        source, target, data_mirrored, model_mirrored = frame
+        matrix = axis_change(*frame)
+        if any(np.array_equal(matrix, other) for other in tried):
+            continue
+        tried.append(matrix)
         flags = f"--up_axis {source} --model_up_axis {target}"
-        if mirrored:
-            name = "y and z swapped"
-        else:
-            name = (
-                "the axes as they are stored"
-                if source == target
-                else f"{source} turned to {target}"
-            )
-        if mirrored != match.data.mirrored:
-            flags += " --mirrored" if mirrored else " --nomirrored"
-        if getattr(match.model.fn, "mirrored", False):
-            flags += " --nomodel_mirrored"
-        if not np.array_equal(matrix, now):
-            yield f"{name} (the upright axis: {flags})", matrix
+        if data_mirrored != match.data.mirrored:
+            flags += " --mirrored" if data_mirrored else " --nomirrored"
+        if model_mirrored or match.data.is_modelnet or getattr(match.model.fn, "mirrored", False):
+            flags += " --model_mirrored" if model_mirrored else " --nomodel_mirrored"
+        x, y, z = ("-" * int(row.sum() < 0) + AXES[np.abs(row).argmax()] for row in matrix)
+        yield f"the coordinates as {x}, {y}, {z} (the upright axis: {flags})", matrix
 
 
 def _in_frame(match: Match, fix: Fix, matrix: np.ndarray | None) -> Fix:

@@ -23,6 +23,7 @@ class Match:
     Attributes:
         model: As the user gave it.
         data: Checked, in the user's frame, with labels in the model's order.
+        up_axis: The model's, if known.
         axis_change: The matrix from the data's frame to the model's, if they differ.
         normals: Whether columns 3 to 5 are normals.
         by_name: Whether the labels were matched by the names of the classes.
@@ -30,6 +31,7 @@ class Match:
 
     model: Estimator
     data: Dataset
+    up_axis: str | None
     axis_change: np.ndarray | None
     normals: bool
     by_name: bool
@@ -69,7 +71,7 @@ def match(
     faces = checked_faces_of_each(inputs.on_host(data.faces if faces is None else faces), clouds)
 
     up_axis = up_axis or getattr(model.fn, "up_axis", None)
-    mirrored = getattr(model.fn, "mirrored", False) if mirrored is None else mirrored
+    mirrored = getattr(model.fn, "mirrored", None) if mirrored is None else mirrored
     if mirrored and not up_axis:
         raise ValueError("A mirrored model also needs its upright axis: give --model_up_axis.")
     change, rotates_normals = data.axis_change_to(up_axis, mirrored), has_normals(clouds, normals)
@@ -102,7 +104,7 @@ def match(
         notes=tuple(map(storage.readable, notes)),
         faces=faces,
     )
-    return Match(model, data, change, rotates_normals, by_name)
+    return Match(model, data, up_axis, change, rotates_normals, by_name)
 
 
 def built_in(meshes: bool, **options: Any) -> Dataset:

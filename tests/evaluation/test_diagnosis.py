@@ -53,7 +53,7 @@ def test_near_chance_with_no_cure_says_what_was_tried():
 
 
 def test_a_wrong_scale_is_named_well_above_chance():
-    x = X * np.where(np.arange(30) < 15, 2, 1)[:, None, None]
+    x = X * np.where(np.arange(30) < 21, 2, 1)[:, None, None]
     report = audit(in_unit_sphere, x, Y, **QUICK)
     assert 0.55 < report.summary["clean_accuracy"]["rate"] < 0.8
     assert_fed_wrongly(report, r"\(--normalize\), the model gets 100%")

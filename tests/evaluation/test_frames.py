@@ -1,13 +1,15 @@
 """The audit speaks in the frame of the user's data, whatever the model's."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tensorflow as tf
 
+import tfds_builders
 from isorobust import cli
-from isorobust.data import Dataset, read_shape
+from isorobust.data import Dataset, load_dataset, read_shape
 from isorobust.evaluation import audit, compare
 from tests import victims
 
@@ -144,3 +146,13 @@ def test_survey_coordinates_are_refused_until_they_are_centred(tmp_path, monkeyp
     assert cli.main(f"{command} --normalize".split()) == 0
     results = json.loads((tmp_path / "audit/results.json").read_text("utf-8"))
     assert results["clean_accuracy"]["count"] == 6
+
+
+@pytest.mark.parametrize(("flags", "mirrored"), [({}, True), ({"mirrored": False}, False)])
+def test_a_y_up_model_gets_modelnets_meshes_as_the_y_up_releases_hold_them(flags, mirrored):
+    data = load_dataset(Path(tfds_builders.__file__).parent / "modelnet10/dummy_data/ModelNet10")
+    report = audit(lambda x: np.eye(10)[handedness(x)], data, up_axis="y", **QUICK | flags)
+    seen = data.clouds[..., [0, 2, 1]] * [1, 1, 1 if mirrored else -1]
+    predictions = report.outcomes["WorstCaseRotation"]["clean_prediction"]
+    np.testing.assert_array_equal(predictions, handedness(seen))
+    np.testing.assert_array_equal(data.matched(None, "y", **flags).clouds, seen)

@@ -69,6 +69,7 @@ class Release:
             class_names=self.class_names if is_usual else names,
             up_axis=self.up_axis,
             mirrored=self.mirrored,
+            is_modelnet=self.name.startswith("modelnet"),
             raw=self.raw,
             spread_first=self.spread_first,
         )

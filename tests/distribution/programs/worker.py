@@ -6,9 +6,10 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
-from isorobust import attacks, cli, distribution, training
+from isorobust import attacks, cli, distribution, evaluation, training
 from isorobust.defenses import AdversarialTrainer
 from isorobust.estimators import graphs
 from tests import victims
@@ -26,6 +27,10 @@ history = AdversarialTrainer(model, attack, ratio=1).fit(
 )
 found = {"epochs": history.epoch, "attempts": attack.posterior.attempts}
 np.savez(f"trained{team.index}.npz", *keras.tree.flatten(model.get_weights()), **found)
+
+in_own_order = np.roll(victims.boxes(6), team.index, axis=0)
+with pytest.raises(ValueError, match=r"workers differ in their .*data"):
+    evaluation.audit(model, in_own_order, out="refused", verbose=False)
 
 run = attacks.TSI.run
 
