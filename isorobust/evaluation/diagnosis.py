@@ -13,7 +13,7 @@ from isorobust.evaluation.matching import Match
 # Accuracy is near chance below this share of the way from chance to 100%. A PointNet for
 # ModelNet40 that is given the wrong upright axis scores several times chance, not chance itself.
 NEAR_CHANCE = 0.25
-TRIAL_CLOUDS = 96
+TRIAL_CLOUDS = 256
 # A fix counts if it gains this share of the clouds and this many, and puts this many right for
 # each that it puts wrong. Any change of the input puts a few borderline clouds right by luck.
 LEAST_GAIN, LEAST_CLOUDS, CURED_PER_BROKEN = 0.1, 2, 3
@@ -149,7 +149,15 @@ def _without_labels(
         is_spread = _top_share(after) <= SPREAD and (fix.is_called_for or not ever_fooled)
         if is_collapsed and (is_spread or fix.is_urgent):
             return Diagnosis(_one_class(clean), outcome, near_chance=True)
-        if fix.is_called_for and not caution:
+        if not fix.is_called_for or classes < (before := len(set(clean[rows]))):
+            continue
+        if classes > before and changed >= SPREAD:
+            fault = (
+                "The model is being fed wrongly: it tells fewer classes apart in these units, so "
+                "any robustness figure would mislead."
+            )
+            return Diagnosis(fault, outcome, near_chance=True)
+        if not caution:
             caution = f"But the model may be being fed wrongly, which labels would tell. {outcome}"
     return Diagnosis(caution=caution)
 

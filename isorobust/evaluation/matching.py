@@ -15,6 +15,8 @@ from isorobust.geometry.meshes import checked_faces_of_each
 from isorobust.geometry.normals import has_normals
 from isorobust.geometry.padding import real_rows
 
+MODELNET_SIZES = (10, 40)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Match:
@@ -84,6 +86,9 @@ def match(
             f"The data is {data.up_axis} up and the model {up_axis} up, so each cloud is {how} on "
             "its way into the model. All angles and shapes here are in the data's frame."
         )
+        if how == "rotated" and num_classes in MODELNET_SIZES and not data.is_modelnet:
+            flag = "--mirrored for data" if up_axis == "z" else "--model_mirrored for a model"
+            notes[-1] += f" ModelNet's y-up releases are mirror images: give {flag} made from one."
     elif up_axis and not data.up_axis and isinstance(x, Dataset):
         notes.append(f"The data was taken to be {up_axis} up, as the model is: see --up_axis.")
     if rotates_normals and normals is None:

@@ -101,6 +101,17 @@ def test_unlabelled_clouds_far_from_the_origin(rows):
     assert_fed_wrongly(report, "centred")
 
 
+def test_unlabelled_clouds_in_other_units():
+    def saturating(clouds):
+        """Names the longest of three axes, but out of range the shorter of the first two."""
+        extents = victims.extents(clouds)
+        return np.where(extents.max(axis=1) < 3, extents.argmax(1), extents[:, :2].argmin(1))
+
+    assert_fed_wrongly(audit(saturating, 1000 * X, **QUICK), "--normalize.*3 classes")
+    in_its_own_units = X * (10 + 10 * Y)[:, None, None]
+    assert "But" not in audit(by_radius, in_its_own_units, **QUICK).verdict
+
+
 def test_unlabelled_clouds_of_one_class_get_a_verdict_and_a_caution():
     report = audit(victims.extents, X[Y == 1], **QUICK)
     assert not report.summary["fed_wrongly"]
