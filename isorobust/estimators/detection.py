@@ -1,103 +1,137 @@
-"""Learns how to call a victim, and what it returns, by calling it on two clouds."""
+"""Learns how to call a victim, by calling it on two clouds."""
 
 import dataclasses
 import itertools
-from collections.abc import Callable
+import re
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
+from isorobust.estimators.batching import Batching
 from isorobust.estimators.faces import FacesInput
-from isorobust.estimators.graphs import Graph
-from isorobust.estimators.victims import (
-    Function,
-    NumpyVictim,
-    TensorFlowVictim,
-    Victim,
-    victim_types,
-)
+from isorobust.estimators.guard import Guard
+from isorobust.estimators.outputs import OutputChoice, OutputKey, UnclearOutputError
+from isorobust.estimators.victims import Function, NumpyVictim, Sample, Victim, victim_types
 
-# Clouds and, for a mesh classifier, their faces.
-Sample = list[np.ndarray]
+# A fixed batch size is looked for among these, after the numbers in the model's error messages.
+USUAL_BATCH_SIZES = (4, 8, 16, 32)
+MAX_FIXED_BATCH_SIZE = 256
 
 
-@dataclasses.dataclass(frozen=True)
-class Behaviour:
-    """What a victim returns.
+@dataclasses.dataclass
+class Connector:
+    """Checks the model's type now, and finds an adapter that works once there are clouds."""
 
-    Attributes:
-        outputs: `"logits"`, `"probabilities"` or `"labels"`.
-        num_classes: None if it returns labels.
-        random: Whether two calls on the same clouds differed.
-    """
+    model: Any
+    framework: str | None
+    channels_first: bool | None
+    preprocess: Function | None
+    output_key: OutputKey | None
+    guard: Guard
 
-    outputs: str
-    num_classes: int | None
-    random: bool
+    def __post_init__(self) -> None:
+        self._types = victim_types(self.model, self.framework)
 
-
-def connect(
-    model: Any, framework: str | None, channels_first: bool | None, preprocess: Function | None
-) -> Callable[[Sample, FacesInput | None, bool], Victim]:
-    """Checks `model` now, and returns a function from a sample to an adapter that works.
-
-    Its last argument says whether the user gave faces as `(F, 3)`, the form that is tried first.
-    """
-    types = victim_types(model, framework)
-    layouts = [False, True] if channels_first is None else [channels_first]
-
-    def find(sample: Sample, mesh: FacesInput | None, shared: bool) -> Victim:
-        errors, forms = [], [mesh]
+    def find(self, sample: Sample, mesh: FacesInput | None, shared: bool) -> Victim:
+        """`shared` says whether the user gave faces as `(F, 3)`, the form that is tried first."""
+        forms = [mesh]
         if mesh and mesh.shared is None:
             forms = [mesh._replace(shared=each) for each in (shared, not shared)]
-        for layout, form, victim_type in itertools.product(layouts, forms, types):
-            try:
-                victim = victim_type(model, layout, preprocess, form)
-                if np.ndim(victim.predict(*sample)) > 2 and len(forms) > 1:
-                    raise ValueError("its output has more than two axes")
-            except Exception as error:  # The user's code may object in any way.
-                errors.append(error)
-                continue
-            return _keeping_gradients(victim, sample) if len(types) > 1 else victim
-        cause = str(errors[0]).strip() or type(errors[0]).__name__
+        errors: list[Exception] = []
+        for batching in _batchings(self.model, sample, errors):
+            for layout, form, kind in itertools.product(self.layouts(), forms, self._types):
+                victim = self._adapter(kind, layout, form, batching)
+                try:
+                    _check_rows(victim, sample, any_rank=len(forms) == 1)
+                except UnclearOutputError:
+                    raise
+                except Exception as error:  # The user's code may object in any way.
+                    errors.append(error)
+                    continue
+                victim = self._keeping_gradients(victim, sample)
+                victim.batching = _settled_batching(victim, sample)
+                return victim
+        _, points, columns = sample[0].shape
         raise ValueError(
-            f"The model fails on clouds of {sample[0].shape[1]} points with {sample[0].shape[2]} "
-            f"columns: {cause}"
+            f"The model fails on clouds of {points} points with {columns} columns: "
+            f"{str(errors[0]).strip() or type(errors[0]).__name__}\nIt was given one tensor "
+            f"(B, {points}, {columns}), in batches of several sizes. If it takes something else, "
+            'such as a dict, wrap it: Estimator(model, preprocess=lambda x: {"pos": x}).'
         ) from errors[0]
 
-    return find
+    def layouts(self) -> list[bool]:
+        """The values of `channels_first` to try, in order."""
+        if self.channels_first is not None:
+            return [self.channels_first]
+        return [True, False] if declares_channels_first(self.model) else [False, True]
+
+    def _adapter(
+        self, kind: type[Victim], channels_first: bool, mesh: FacesInput | None, batching: Batching
+    ) -> Victim:
+        choice = OutputChoice(self.model, self.output_key)
+        return kind(self.model, channels_first, self.preprocess, mesh, choice, batching, self.guard)
+
+    def _keeping_gradients(self, victim: Victim, sample: Sample) -> Victim:
+        """A function that answers arrays with tensors, like `lambda x: model(x)`, gets tensors."""
+        if not isinstance(victim, NumpyVictim) or not victim.answers_in or self.framework:
+            return victim
+        (kind,) = victim_types(self.model, victim.answers_in)
+        other = self._adapter(kind, victim.channels_first, victim.mesh, victim.batching)
+        try:
+            other.probe(*sample)
+        except Exception:  # It does part of its work in NumPy.
+            return victim
+        return other
 
 
-def _keeping_gradients(victim: Victim, sample: Sample) -> Victim:
-    """A function that answers arrays with tensors, like `lambda x: model(x)`, is TensorFlow's."""
-    if not isinstance(victim, NumpyVictim) or not tf.is_tensor(victim.output(*sample)):
-        return victim
-    traced = TensorFlowVictim(victim.model, victim.channels_first, victim.preprocess, victim.mesh)
+def declares_channels_first(model: Any) -> bool:
+    """Whether this is an ART classifier whose `input_shape` is `(D, N)`."""
+    shape = getattr(model, "input_shape", None) if hasattr(model, "nb_classes") else None
+    return shape is not None and len(shape) == 2 and 3 <= (shape[0] or 0) < (shape[1] or np.inf)
+
+
+def _batchings(model: Any, sample: Sample, errors: list[Exception]) -> Iterator[Batching]:
+    """Any batch, and if that fails, the fixed sizes that an exported model may have."""
+    # A SavedModel's signature does not check its batch, and may fail only in a later pass.
+    signature = getattr(model, "structured_input_signature", None)
+    specs = tf.nest.flatten(signature or getattr(model, "input_signature", None))
+    shapes = [spec.shape for spec in specs if isinstance(spec, tf.TensorSpec)]
+    size = next((shape[0] for shape in shapes if shape.rank == 3), None)
+    yield Batching(size or 1, size)
+    # An exporter's runtime names the size that it expects.
+    named = [int(digits) for error in errors for digits in re.findall(r"\b\d+\b", str(error))]
+    plausible = dict.fromkeys(size for size in named if 2 < size <= MAX_FIXED_BATCH_SIZE)
+    # The cloud's own sizes are in most messages, so they come last.
+    likeliest = sorted(plausible, key=lambda size: size in sample[0].shape)[:6]
+    for size in dict.fromkeys((1, *likeliest, *USUAL_BATCH_SIZES)):
+        yield Batching(size, size)
+
+
+def _check_rows(victim: Victim, sample: Sample, any_rank: bool) -> None:
+    """Raises unless a whole batch gets one row for each cloud."""
+    size = max(victim.batching.least, min(victim.batching.most or 2, 2))
+    output = victim.probe(*(part[np.arange(size) % 2] for part in sample))
+    if output.shape[:1] != (size,) or (output.ndim > 2 and not any_rank):
+        raise ValueError(f"for {size} clouds its output has shape {output.shape}")
+
+
+def _settled_batching(victim: Victim, sample: Sample) -> Batching:
+    """Two clouds work. One may not, since `squeeze()` then drops the batch axis too."""
+    if victim.batching.most or _takes(victim, sample, 1):
+        return victim.batching
+    if not _takes(victim, sample, 3):
+        return Batching(2, 2)
+    # A graph splits a batch that is not fixed into pieces, down to single clouds.
+    return Batching(4, 4) if victim.is_traced else Batching(least=2)
+
+
+def _takes(victim: Victim, sample: Sample, size: int) -> bool:
     try:
-        Graph(traced.output, compiled=False)(*sample)
-    except Exception:  # It does part of its work in NumPy.
-        return victim
-    return traced
-
-
-def observe(victim: Victim, inputs: Sample, outputs: str | None) -> Behaviour:
-    """Calls the victim twice. A stated `outputs` wins over what its values suggest."""
-    first, second, sample = victim.predict(*inputs), victim.predict(*inputs), inputs[0]
-    one_each = first.shape in ((len(sample),), (len(sample), 1))
-    are_labels = one_each and first.dtype.kind in "biuf" and (first % 1 == 0).all()
-    are_scores = first.ndim == 2 and len(first) == len(sample) and not one_each
-    if not (are_labels if outputs == "labels" else are_scores or (are_labels and not outputs)):
-        raise ValueError(
-            f"For {len(sample)} clouds the model returns {first.dtype} values of shape "
-            f"{first.shape}. It must return a score per class, (B, C) with C of at least 2, or a "
-            "whole-number label per cloud, (B,)."
-        )
-    if are_labels:
-        return Behaviour("labels", None, random=bool((first != second).any()))
-    sums_to_one = (first >= 0).all() and np.allclose(first.sum(axis=1), 1, atol=1e-2)
-    return Behaviour(
-        outputs or ("probabilities" if sums_to_one else "logits"),
-        num_classes=first.shape[1],
-        random=not np.allclose(first, second, rtol=1e-4, atol=1e-6, equal_nan=True),
-    )
+        output = victim.probe(*(part[np.arange(size) % 2] for part in sample))
+    except tf.errors.ResourceExhaustedError:
+        raise
+    except Exception:
+        return False
+    return output.shape[:1] == (size,)

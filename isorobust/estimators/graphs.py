@@ -30,17 +30,25 @@ class Graph:
         function: What to trace.
         compiled: Whether to use XLA where the graph allows it.
         team: Whose devices share a compiled batch.
+        whole: Whether a batch must stay in one piece.
+        serial: Whether pieces must run one after another, as they must to repeat random draws.
     """
 
     def __init__(
-        self, function: Callable[..., Any], compiled: bool, team: Team | None = None
+        self,
+        function: Callable[..., Any],
+        compiled: bool,
+        team: Team | None = None,
+        whole: bool = False,
+        serial: bool = False,
     ) -> None:
         self.function = function
         self.compiled = compiled
         self._traces: dict[Any, Any] = {}
         self._compiled_sizes: set[tuple[Any, ...]] = set()
-        self._any_shape = True
-        self._spread = Spread(team, function) if team and len(team.own) > 1 else None
+        self._whole, self._serial = whole, serial
+        self._any_shape = not whole
+        self._spread = Spread(team, function) if team and len(team.own) > 1 and not whole else None
 
     def __call__(self, *batches: Any) -> Any:
         """The function's result, as NumPy arrays unless this call is itself being traced."""
@@ -48,7 +56,7 @@ class Graph:
             return self.function(*batches)
         arrays = [np.asarray(batch) for batch in batches]
         total, points, _ = arrays[0].shape
-        sizes = [total] if on_accelerator() else _piece_sizes(total, points)
+        sizes = [total] if self._whole or on_accelerator() else _piece_sizes(total, points)
         pieces = list(zip(*(np.split(a, np.cumsum(sizes)[:-1]) for a in arrays), strict=True))
         size = tuple(array.shape[1:] for array in arrays)
         if len(self._compiled_sizes) < MAX_COMPILED_SIZES:
@@ -64,7 +72,7 @@ class Graph:
         pieces = [[tf.constant(array) for array in piece] for piece in pieces]
         graphs = [self._trace(piece, compiled) for piece in pieces]
         # An uncompiled graph may call back into Python code that expects one thread.
-        each = _THREADS.map if compiled and len(pieces) > 1 else map
+        each = _THREADS.map if compiled and len(pieces) > 1 and not self._serial else map
         results = each(lambda graph, piece: graph(*piece), graphs, pieces)
         return tf.nest.map_structure(lambda *parts: np.concatenate(parts), *results)
 

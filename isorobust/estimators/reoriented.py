@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 from keras import ops
 
-from isorobust.estimators.detection import Behaviour
+from isorobust.estimators.behaviour import Behaviour
 from isorobust.estimators.estimator import Estimator, Faces
 from isorobust.estimators.feedback import Feedback
 from isorobust.geometry.axes import change_axes

@@ -107,6 +107,9 @@ def _apply(operation: Any, *args: Any, **kwargs: Any) -> Any:
     plain = len(args) == 1 and all(value is None or value is False for value in kwargs.values())
     if plain and (result := _deferred(operation, args[0])) is not None:
         return result
+    if isinstance(operation, keras.Layer):
+        # A model hands `training` down to its layers. Left alone, a layer may default to True.
+        kwargs["training"] = kwargs.get("training") or False
     return operation(*_computed(args), **_computed(kwargs))
 
 

@@ -1,8 +1,11 @@
 """One adapter per framework, behind one interface."""
 
 import abc
+import contextlib
+import dataclasses
+import functools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
@@ -10,68 +13,111 @@ import numpy as np
 import tensorflow as tf
 
 from isorobust.estimators import rewrite
+from isorobust.estimators.batching import Batching
 from isorobust.estimators.faces import FacesInput
-from isorobust.estimators.softmax import before_softmax
+from isorobust.estimators.graphs import Graph
+from isorobust.estimators.guard import Guard
+from isorobust.estimators.outputs import OutputChoice, as_array
+from isorobust.estimators.softmax import before_activation
 from isorobust.models.classifier import CloudClassifier
 
 TENSORFLOW_TYPES = (keras.Layer, tf.Module, tf.types.experimental.Callable)
 Function = Callable[..., Any]
-# From clouds (and any faces or neighbourhoods) to the victim's output, and whether that output
-# was taken from before a softmax.
-Route = Callable[..., tuple[tf.Tensor, bool]]
+# Clouds and, for a mesh classifier, their faces.
+Sample = list[np.ndarray]
+# From clouds (and any faces or neighbourhoods) to the victim's output and None, or to the input of
+# its final softmax or sigmoid and the name of that.
+Route = Callable[..., tuple[tf.Tensor, str | None]]
 
 
+@dataclasses.dataclass(eq=False)
 class Victim(abc.ABC):
     """The user's model, called on clouds `(B, N, D)` and, if it has `mesh`, faces `(B, F, 3)`."""
 
+    model: Any
+    channels_first: bool
+    preprocessing: Function | None
+    mesh: FacesInput | None
+    choice: OutputChoice
+    batching: Batching
+    guard: Guard
+
     differentiable = False
+    # Whether its passes are TensorFlow graphs.
+    is_traced = False
     # Whether a trace of the model is the model, whatever happens to it later.
     is_own_graph = False
+    # Whether its fastest route is the rewrite.
+    is_rewritten = False
     # Whether it has the two methods of `isorobust.models.classifier.LocalClassifier`.
     has_neighbourhoods = False
     # Whether the next pass may be differentiated. Only PyTorch has to know beforehand.
     records_gradient = False
 
-    def __init__(
-        self, model: Any, channels_first: bool, preprocess: Function | None, mesh: FacesInput | None
-    ) -> None:
-        self.model = model
-        self.channels_first = channels_first
-        self.preprocess = preprocess or _unchanged
-        self.mesh = mesh
-
     @abc.abstractmethod
     def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
-        """What the unmodified model returns."""
+        """What the unmodified model returns for one batch. Call it through `run`."""
+
+    def run(self, function: Function, *batches: Any) -> Any:
+        """A function that calls the model, guarded and in batches that suit the model."""
+        if tf.inside_function():
+            return function(*batches)
+        with self.guard.active():
+            return self.batching.run(function, *batches)
+
+    def probe(self, *inputs: np.ndarray, draw: int = 0) -> np.ndarray:
+        """What the unmodified model returns, without using up any of its random draws."""
+        with self.guard.probing(draw):
+            return self.run(self.predict, *inputs)
+
+    @property
+    def _is_keras(self) -> bool:
+        """A layer of Keras 2 is a `tf.Module`."""
+        return isinstance(self.model, keras.Layer | tf.Module) and hasattr(
+            self.model, "get_weights"
+        )
+
+    def preprocess(self, clouds: Any) -> Any:
+        return clouds if self.preprocessing is None else self.preprocessing(clouds)
 
     def call(self, clouds: Any, *faces: Any) -> Any:
         """The model itself, on values of its own framework and layout."""
-        options = {"training": False} if isinstance(self.model, keras.Layer) else {}
+        options = {"training": False} if self._is_keras else {}
         if self.mesh is None:
             return self.model(clouds, **options)
         return self.mesh.call(clouds, faces[0][0] if self.mesh.shared else faces[0], **options)
 
     def weights(self) -> list[np.ndarray]:
         """Copies of the model's weights, where they can be reached."""
-        return self.model.get_weights() if isinstance(self.model, keras.Layer) else []
+        return self.model.get_weights() if self._is_keras else []
 
-    def routes(self) -> list[Route]:
+    def notes(self) -> Iterator[str]:
+        """Sentences on how the model is called."""
+        if self.choice.note:
+            yield self.choice.note
+        if self.batching.most == 1:
+            yield "The model gets one cloud at a time."
+        if self.batching.least > 1:
+            yield f"The model gets batches of at least {self.batching.least}, filled with repeats."
+
+    def run_route(self, function: Function, *batches: Any) -> Any:
+        """As `run`, for a function that calls a route. A foreign route calls `run` itself."""
+        return function(*batches)
+
+    def shows_logits(self, sample: Sample) -> bool:
+        """Whether the model ends in a softmax or sigmoid whose input can be reached."""
+        return False
+
+    def routes(self, sample: Sample) -> list[Route]:
         """Ways to get that output as a tensor, best first. The last one is always right."""
-
-        def route(clouds: tf.Tensor, *faces: tf.Tensor) -> tuple[tf.Tensor, bool]:
-            return call_numpy(self.predict, clouds, *faces), False
-
-        return [route]
+        predict = functools.partial(self.run, self.predict)
+        return [lambda *inputs: (call_numpy(predict, *inputs), None)]
 
     def neighbourhoods(self, clouds: tf.Tensor) -> list[tf.Tensor]:
         raise NotImplementedError
 
-    def route_with(self, clouds: tf.Tensor, *neighbourhoods: tf.Tensor) -> tuple[tf.Tensor, bool]:
+    def route_with(self, clouds: tf.Tensor, *neighbourhoods: tf.Tensor) -> tuple[tf.Tensor, Any]:
         raise NotImplementedError
-
-
-def _unchanged(clouds: Any) -> Any:
-    return clouds
 
 
 def call_numpy(function: Callable[..., np.ndarray], *tensors: tf.Tensor) -> tf.Tensor:
@@ -81,80 +127,108 @@ def call_numpy(function: Callable[..., np.ndarray], *tensors: tf.Tensor) -> tf.T
     )
 
 
-def first_output(output: Any) -> Any:
-    """The class scores of a model that returns more, such as a T-Net's matrix."""
-    if isinstance(output, dict):
-        if "logits" not in output and len(output) > 1:
-            raise ValueError(f"The model returns {sorted(output)}, and none is named 'logits'.")
-        return output.get("logits", next(iter(output.values())))
-    is_several = isinstance(output, tuple | list) and len(getattr(output[0], "shape", ())) == 2
-    return output[0] if is_several else output
+def recording_gradients() -> contextlib.AbstractContextManager[Any]:
+    """Lifts a caller's `torch.inference_mode()` or `torch.no_grad()`."""
+    torch = sys.modules.get("torch")
+    return torch.inference_mode(False) if torch else contextlib.nullcontext()
 
 
 class NumpyVictim(Victim):
     """A plain function of float32 arrays."""
 
-    def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
-        return np.asarray(self.output(clouds, *faces))
+    # The framework whose tensors it answers with, if any.
+    answers_in: str | None = None
 
-    def output(self, clouds: np.ndarray, *faces: np.ndarray) -> Any:
+    def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
         # Copies, since the function may write into its arguments.
-        clouds = np.asarray(self.preprocess(np.array(clouds, np.float32)), np.float32)
-        clouds = clouds.swapaxes(1, 2) if self.channels_first else clouds
-        return first_output(self.call(clouds, *map(np.array, faces)))
+        inputs = self.preprocess(np.array(clouds, np.float32))
+        if not isinstance(inputs, dict):
+            inputs = np.asarray(inputs, np.float32)
+        inputs = np.swapaxes(inputs, 1, 2) if self.channels_first else inputs
+        output = self.choice(self.call(inputs, *map(np.array, faces)), len(clouds))
+        is_torch = hasattr(output, "detach")
+        self.answers_in = "tensorflow" if tf.is_tensor(output) else "torch" if is_torch else None
+        return as_array(output)
 
 
 class TensorFlowVictim(Victim):
-    """A Keras model, a `tf.function`, or a Python function that TensorFlow can trace."""
+    """A Keras model, a `tf.function`, or a Python function of TensorFlow tensors."""
 
-    differentiable = True
+    differentiable = is_traced = True
+    run_route = Victim.run
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        is_plain = self.preprocess is _unchanged
-        self.is_own_graph = isinstance(self.model, TENSORFLOW_TYPES) and is_plain
-        self.has_neighbourhoods = (self.is_own_graph and not self.mesh) and all(
+    @property
+    def is_own_graph(self) -> bool:  # type: ignore[override]
+        return (
+            self.is_traced and isinstance(self.model, TENSORFLOW_TYPES) and not self.preprocessing
+        )
+
+    @property
+    def is_rewritten(self) -> bool:  # type: ignore[override]
+        is_ours = isinstance(self.model, CloudClassifier)
+        return self.is_traced and not (self.mesh or is_ours) and rewrite.can_rewrite(self.model)
+
+    @property
+    def has_neighbourhoods(self) -> bool:  # type: ignore[override]
+        return (self.is_own_graph and not self.mesh and self.batching == Batching()) and all(
             hasattr(self.model, name) for name in ("neighbourhoods", "call_with_neighbourhoods")
         )
 
     def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
-        return self.output(tf.constant(clouds, tf.float32), *map(tf.constant, faces)).numpy()
+        return as_array(self.output(tf.constant(clouds, tf.float32), *map(tf.constant, faces)))
 
     def output(
         self, clouds: tf.Tensor, *faces: tf.Tensor, call: Function | None = None
     ) -> tf.Tensor:
-        clouds = self.preprocess(clouds)
+        inputs = self.preprocess(clouds)
         if self.channels_first:
-            clouds = tf.transpose(clouds, (0, 2, 1))
+            inputs = tf.transpose(inputs, (0, 2, 1))
         triangles = (tf.ensure_shape(each, (None, None, 3)) for each in faces)
-        return tf.convert_to_tensor(first_output((call or self.call)(clouds, *triangles)))
+        output = (call or self.call)(inputs, *triangles)
+        return tf.convert_to_tensor(self.choice(output, clouds.shape[0]))
 
-    def routes(self) -> list[Route]:
+    def graph(self, function: Function, compiled: bool = False, team: Any = None) -> Function:
+        """`function` as a graph, unless the model runs only eagerly. Call it through `run`."""
+        if not self.is_traced:
+            return lambda *inputs: function(*map(tf.convert_to_tensor, inputs))
+        is_whole = self.batching != Batching()
+        return Graph(function, compiled, team, is_whole, serial=self.guard.seeds_keras)
+
+    def shows_logits(self, sample: Sample) -> bool:
+        def is_shown(clouds: tf.Tensor, *faces: tf.Tensor) -> tf.Tensor:
+            return tf.fill(tf.shape(clouds)[:1], route(clouds, *faces)[1] is not None)
+
+        route = self.routes(sample)[0]
+        with self.guard.probing():
+            try:
+                return bool(self.run(self.graph(is_shown), *sample)[0])
+            except Exception:  # Not every model can be traced, nor every call opened.
+                return False
+
+    def routes(self, sample: Sample) -> list[Route]:
         plain = self._route(self.call)
         if self.mesh:
             return [self._route(self.call, open_calls=True), plain]
-        if rewrite.can_rewrite(self.model) and not isinstance(self.model, CloudClassifier):
+        if self.is_rewritten:
             return [self._route(lambda clouds: rewrite.rewritten(self.model, clouds)), plain]
-        if isinstance(self.model, keras.Layer):
-            return [plain]
         # Traced in line, a `tf.function` shows its softmax and keeps its custom gradients.
         in_line = getattr(self.model, "python_function", self.call)
-        return [self._route(in_line, open_calls=True), plain]
+        is_layer = isinstance(self.model, keras.Layer)
+        return [plain] if is_layer else [self._route(in_line, open_calls=True), plain]
 
     def neighbourhoods(self, clouds: tf.Tensor) -> list[tf.Tensor]:
         clouds = tf.transpose(clouds, (0, 2, 1)) if self.channels_first else clouds
         return list(self.model.neighbourhoods(clouds))
 
-    def route_with(self, clouds: tf.Tensor, *neighbourhoods: tf.Tensor) -> tuple[tf.Tensor, bool]:
+    def route_with(self, clouds: tf.Tensor, *neighbourhoods: tf.Tensor) -> tuple[tf.Tensor, Any]:
         """A route that searches for no neighbours."""
         call = self.model.call_with_neighbourhoods
         return self._route(lambda clouds: call(clouds, list(neighbourhoods)))(clouds)
 
     def _route(self, call: Function, open_calls: bool = False) -> Route:
-        def route(clouds: tf.Tensor, *faces: tf.Tensor) -> tuple[tf.Tensor, bool]:
-            output = self.output(clouds, *faces, call=call)
-            logits = before_softmax(output, open_calls)
-            return tf.cast(output if logits is None else logits, tf.float32), logits is not None
+        def route(clouds: tf.Tensor, *faces: tf.Tensor) -> tuple[tf.Tensor, str | None]:
+            values, name = before_activation(self.output(clouds, *faces, call=call), open_calls)
+            return tf.cast(values, tf.float32), name
 
         return route
 
@@ -162,27 +236,47 @@ class TensorFlowVictim(Victim):
 class ArtVictim(Victim):
     """A classifier of the Adversarial Robustness Toolbox. `preprocess` gets TensorFlow tensors."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
-        self.differentiable = hasattr(self.model, "class_gradient")
+    @property
+    def is_smoothed(self) -> bool:
+        """Whether it is a vote over noisy copies, which no gradient describes."""
+        return any(kind.__name__ == "RandomizedSmoothingMixin" for kind in type(self.model).__mro__)
+
+    @property
+    def differentiable(self) -> bool:  # type: ignore[override]
+        return hasattr(self.model, "class_gradient") and not self.is_smoothed
+
+    def notes(self) -> Iterator[str]:
+        yield from super().notes()
+        if self.is_smoothed:
+            yield "The smoothed classifier is judged by its majority vote, and never abstains."
 
     def predict(self, clouds: np.ndarray, *faces: np.ndarray) -> np.ndarray:
-        return self._route(tf.constant(clouds, tf.float32))[0].numpy()
+        return np.asarray(self._predict(np.array(self._inputs(tf.constant(clouds)))), np.float32)
 
-    def routes(self) -> list[Route]:
+    def routes(self, sample: Sample) -> list[Route]:
         return [self._route]
 
-    def _route(self, clouds: tf.Tensor) -> tuple[tf.Tensor, bool]:
+    def _inputs(self, clouds: tf.Tensor) -> tf.Tensor:
         clouds = self.preprocess(clouds)
-        clouds = tf.transpose(clouds, (0, 2, 1)) if self.channels_first else clouds
+        return tf.transpose(clouds, (0, 2, 1)) if self.channels_first else clouds
+
+    def _route(self, clouds: tf.Tensor) -> tuple[tf.Tensor, None]:
+        predict, gradient = (
+            functools.partial(self.run, f) for f in (self._predict, self._gradient)
+        )
+        clouds = self._inputs(clouds)
         # Outside the custom gradient, which would claim the variables of a wrapped Keras model.
-        output = call_numpy(self.model.predict, tf.stop_gradient(clouds))
+        output = call_numpy(predict, tf.stop_gradient(clouds))
 
         @tf.custom_gradient
         def scores(inputs: tf.Tensor) -> tuple[tf.Tensor, Function]:
-            return output, lambda upstream: call_numpy(self._gradient, inputs, upstream)
+            return output, lambda upstream: call_numpy(gradient, inputs, upstream)
 
-        return scores(clouds), False
+        return scores(clouds), None
+
+    def _predict(self, inputs: np.ndarray) -> np.ndarray:
+        # An abstention is a row of zeros, which would pass for class 0.
+        return self.model.predict(inputs, **({"is_abstain": False} if self.is_smoothed else {}))
 
     def _gradient(self, inputs: np.ndarray, upstream: np.ndarray) -> np.ndarray:
         """The chain rule over the few classes that the loss reads."""
@@ -190,7 +284,8 @@ class ArtVictim(Victim):
         used = np.count_nonzero(upstream, axis=1).max()
         for classes in np.argsort(upstream == 0, axis=1, kind="stable").T[:used]:
             weights = upstream[np.arange(len(inputs)), classes, None, None]
-            gradient += weights * self.model.class_gradient(inputs, label=classes)[:, 0]
+            with recording_gradients(), self.guard.keeping_grads():
+                gradient += weights * self.model.class_gradient(inputs, label=classes)[:, 0]
         return gradient
 
 

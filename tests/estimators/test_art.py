@@ -2,12 +2,17 @@
 
 import keras
 import numpy as np
+import pytest
+import torch
 from art.defences.trainer import AdversarialTrainer
-from art.estimators.classification import TensorFlowV2Classifier
+from art.estimators.classification import PyTorchClassifier, TensorFlowV2Classifier
 from art.metrics import adversarial_accuracy
+from torch.nn import CrossEntropyLoss
 
 from isorobust.attacks import TSI, WorstCaseRotation
+from isorobust.estimators import Estimator
 from tests import victims
+from tests.estimators.spread import InTorch
 
 
 def classifier(model):
@@ -37,3 +42,26 @@ def test_the_trainer_attacks_the_current_weights_in_every_batch(x, y):
     AdversarialTrainer(victim, [attack]).fit(x, np.eye(3)[y], batch_size=5, nb_epochs=2)
     assert len(set(kernels)) == 4
     assert attack.posterior.attempts > 0
+
+
+@pytest.mark.parametrize("channels_first", [False, True])
+def test_clip_values_are_in_the_layout_of_our_clouds(channels_first, x):
+    high = np.float32([1, 2, 3])
+    if channels_first:
+        module, shape, bound = victims.TorchExtents(), (3, 48), high[:, None]
+    else:
+        module, shape, bound = InTorch(), (48, 3), high
+    victim = PyTorchClassifier(module, CrossEntropyLoss(), shape, 3, clip_values=(-bound, bound))
+    estimator = Estimator(victim)
+    estimator.prepare(x)
+    clipped = np.clip(np.full((48, 3), 9), *estimator.clip_values)
+    np.testing.assert_array_equal(clipped, np.tile(high, (48, 1)))
+
+
+def test_the_layout_that_a_classifier_declares_is_used(x):
+    # This module runs in either layout.
+    module = InTorch()
+    module.register_forward_pre_hook(lambda _, inputs: inputs[0].mT)
+    module.head = torch.nn.Identity()
+    victim = PyTorchClassifier(module, CrossEntropyLoss(), (3, 48), 3)
+    np.testing.assert_array_equal(Estimator(victim).predict(x), x.var(axis=1).argmax(axis=1))

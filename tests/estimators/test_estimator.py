@@ -186,7 +186,7 @@ def test_a_torch_module_is_left_as_it_came(x, y):
     ("victim", "cause"),
     [
         (lambda x: x, r"shape \(2, 48, 3\)"),
-        (lambda x: x[:, 0, :1], "C of at least 2"),
+        (lambda x: np.array(["chair"] * len(x)), "must return a score per class"),
         (lambda x: np.nan * x[:, 0], "returns NaN"),
         (lambda x: {"a": x[:, 0], "b": x[:, 1]}, "named 'logits'"),
         (

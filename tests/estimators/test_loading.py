@@ -1,5 +1,11 @@
+import json
+import os
 import pickle
+import subprocess
+import sys
+import zipfile
 
+import h5py
 import keras
 import numpy as np
 import pytest
@@ -49,3 +55,26 @@ def test_what_cannot_be_loaded_safely_is_refused(tmp_path):
             load_model(name)
     with pytest.raises(FileNotFoundError, match="No model at"):
         load_model(tmp_path / "absent.keras")
+
+
+def test_a_keras_2_file_says_what_to_do(tmp_path):
+    with zipfile.ZipFile(tmp_path / "archive.keras", "w") as archive:
+        archive.writestr("metadata.json", json.dumps({"keras_version": "2.15.0"}))
+        config = {"module": "keras.src.engine.functional", "class_name": "Functional", "config": {}}
+        archive.writestr("config.json", json.dumps(config))
+    for name in "model.h5", "hdf5.keras":  # Up to Keras 2.12, that suffix also meant HDF5.
+        h5py.File(tmp_path / name, "w").close()
+    for name in "archive.keras", "model.h5", "hdf5.keras":
+        with pytest.raises(ValueError, match=r"Keras 2.*model\.export"):
+            load_model(tmp_path / name)
+
+
+@pytest.mark.slow
+def test_another_keras_back_end_gets_one_line(tmp_path):
+    command = [sys.executable, "-m", "isorobust", "audit", "--model=pointnet", f"--out={tmp_path}"]
+    run = subprocess.run(
+        command, env=os.environ | {"KERAS_BACKEND": "torch"}, capture_output=True, text=True
+    )
+    assert run.returncode == 2
+    assert "Traceback" not in run.stderr
+    assert "Set KERAS_BACKEND=tensorflow" in run.stderr.splitlines()[-1]
