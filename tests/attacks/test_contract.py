@@ -31,6 +31,11 @@ def attack(shared_attack):
     return shared_attack
 
 
+def size_probes(attack):
+    """Passes by which an attack first tries whether the model takes a cloud of another size."""
+    return int(isinstance(attack, PointAdd | PointDrop))
+
+
 def test_the_suite_covers_every_public_attack():
     from isorobust import attacks
 
@@ -183,6 +188,7 @@ def test_follows_new_weights_and_changes_none(make, x):
     assert (victims.classify(model, result.x_adv) != result.label).all()
 
 
+@pytest.mark.slow
 def test_follows_a_function_whose_closure_changes(make, model, x):
     sign = np.ones((), "float32")
     attack = make(lambda clouds: float(sign) * model(clouds))
@@ -193,6 +199,7 @@ def test_follows_a_function_whose_closure_changes(make, model, x):
     assert result.success.all()
 
 
+@pytest.mark.slow
 def test_a_saturated_softmax_is_attacked_like_its_logits(make, x):
     logits, softmax = (victims.small_pointnet(1e4, end) for end in (None, "softmax"))
     assert np.count_nonzero(softmax(x)) == len(x)
@@ -208,8 +215,7 @@ def test_queries_count_the_passes_really_spent(make, x, y):
     attack = make(victim, max_angle=0.4)
     attack.generate(x[:1])  # Detection happens once, and belongs to no cloud.
     module.register_forward_hook(lambda _, inputs, output: seen.append(len(output)))
-    # PointAdd first tries whether the model takes a larger cloud.
-    assert attack.run(x, y).queries.sum() == sum(seen) - isinstance(attack, PointAdd)
+    assert attack.run(x, y).queries.sum() == sum(seen) - size_probes(attack)
 
 
 def test_a_refuted_success_goes_back_into_the_search(make, model, x, y):
@@ -218,11 +224,7 @@ def test_a_refuted_success_goes_back_into_the_search(make, model, x, y):
 
     def refutes_once(clouds, *more):
         calls.append(len(clouds))
-        return (
-            y[: len(clouds)]
-            if len(calls) == 2 + isinstance(attack, PointAdd)
-            else honest(clouds, *more)
-        )
+        return y[: len(clouds)] if len(calls) == 2 + size_probes(attack) else honest(clouds, *more)
 
     attack = make(victim)
     if isinstance(attack, UniversalSpectralAttack):
