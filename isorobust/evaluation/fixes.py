@@ -102,9 +102,13 @@ def _units(match: Match, rows: np.ndarray) -> list[Fix]:
 
 
 def _frames(match: Match) -> Iterator[tuple[str, np.ndarray]]:
-    """Each other change of axes once, under the flags that keep the model's axis if any do."""
+    """Each other change of axes once, under the flags that best agree with what is known."""
     tried = [np.eye(3) if match.axis_change is None else match.axis_change]
-    for frame in sorted(FRAMES, key=lambda frame: frame[1] != match.up_axis):
+
+    def contradictions(frame: tuple[str, str, bool, bool]) -> tuple[bool, bool]:
+        return frame[1] != (match.up_axis or frame[1]), frame[0] != (match.data.up_axis or frame[0])
+
+    for frame in sorted(FRAMES, key=contradictions):
         source, target, data_mirrored, model_mirrored = frame
         matrix = axis_change(*frame)
         if any(np.array_equal(matrix, other) for other in tried):

@@ -91,6 +91,10 @@ def match(
             notes[-1] += f" ModelNet's y-up releases are mirror images: give {flag} made from one."
     elif up_axis and not data.up_axis and isinstance(x, Dataset):
         notes.append(f"The data was taken to be {up_axis} up, as the model is: see --up_axis.")
+    elif data.up_axis and not up_axis:
+        notes.append(
+            f"The model was taken to be {data.up_axis} up, as the data is: see --model_up_axis."
+        )
     if rotates_normals and normals is None:
         notes.append("Columns 3 to 5 have unit length, so they were rotated as normals.")
     if padded := sum(not rows.all() for rows in real_rows(clouds, faces)):

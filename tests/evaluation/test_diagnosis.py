@@ -45,6 +45,8 @@ def test_near_chance_hides_the_figures_and_names_the_axis():
     assert re.search("near chance.*upright axis.*scale.*label order", report.verdict)
     assert_fed_wrongly(report, "--up_axis y --model_up_axis z.*gets 100%")
     assert "Fooled" not in str(report)
+    known = Dataset(X[rows][..., [0, 2, 1]], Y[rows], up_axis="z")
+    assert_fed_wrongly(audit(victims.extents, known, **QUICK), "--up_axis z --model_up_axis y")
 
 
 def test_near_chance_with_no_cure_says_what_was_tried():
