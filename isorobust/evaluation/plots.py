@@ -20,7 +20,9 @@ def accuracy_curve(summary: dict[str, Any]) -> Figure:
     axes = figure.subplots()
     clean, *curve = summary["curve"]
     axes.axhline(clean["rate"], color=GREY, linestyle="--", linewidth=1, label="not turned")
-    for angle, value in _draw_curve(axes, curve, BLUE, "worst rotation found", "95% interval"):
+    _draw_curve(axes, curve, BLUE, "worst rotation found", "95% interval")
+    for point in _labelled_points(summary):
+        angle, value = np.degrees(point["max_angle"]), point["rate"]
         offset = (7, 6) if value < 0.5 else (-22, -17)
         axes.annotate(f"{value:.1%}", (angle, value), offset, textcoords="offset points", size=9)
     _label_curve(axes, summary)
@@ -40,18 +42,21 @@ def accuracy_curves(summaries: dict[str, dict[str, Any]]) -> Figure:
     return figure
 
 
-def _draw_curve(
-    axes: Axes, curve: list[Any], colour: str, line: str = "", band: str = ""
-) -> list[tuple[float, float]]:
+def _draw_curve(axes: Axes, curve: list[Any], colour: str, line: str = "", band: str = "") -> None:
     angles = np.degrees([point["max_angle"] for point in curve])
     low, rates, high = (np.array([p[key] for p in curve]) for key in ("low", "rate", "high"))
     axes.plot(angles, rates, "o-", color=colour, clip_on=False, label=line)
     axes.fill_between(angles, low, high, color=colour, alpha=0.15, linewidth=0, label=band)
-    return list(zip(angles, rates, strict=True))
+
+
+def _labelled_points(summary: dict[str, Any]) -> list[Any]:
+    """The curve's points, less any whose label would run into that of the audit's own range."""
+    own = max(summary["max_angle"])
+    return [p for p in summary["curve"][1:] if not 0 < abs(np.log2(p["max_angle"] / own)) < 0.6]
 
 
 def _label_curve(axes: Axes, summary: dict[str, Any]) -> None:
-    angles = np.degrees([point["max_angle"] for point in summary["curve"][1:]])
+    angles = np.degrees([point["max_angle"] for point in _labelled_points(summary)])
     axes.set_xscale("log")
     axes.set_xticks(angles, [f"±{angle:.4g}°" for angle in angles])
     axes.minorticks_off()

@@ -47,11 +47,13 @@ def _find_meshes(classes: Sequence[str], folder: Path, extras: Collection[str]) 
         return {}
     files, lists, meshes = {}, defaultdict(list), []
     for subfolder, label in zip(subfolders, labels, strict=True):
-        for file in filter(is_shape, walk(subfolder)):
+        for file in walk(subfolder):
+            name = file.relative_to(folder).as_posix()
+            files[name] = file, label  # Those that join no split are counted in a note.
+            if not is_shape(file):
+                continue
             if label < 0:
                 return {}
-            name = file.relative_to(folder).as_posix()
-            files[name] = file, label
             split = split_named(name.split("/")[1:-1])
             if split in ("train", "test") and file.suffix.lower() == ".off":
                 lists[split].append(name)
