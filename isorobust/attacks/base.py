@@ -55,6 +55,9 @@ class Attack(abc.ABC, Generic[ResultT]):
 
     def generate(self, x: Any, y: Any = None, faces: Any = None) -> Any:
         """The adversarial clouds alone, as in ART. The arguments are those of `run`."""
+        # ART's own tools hand over clouds in the layout that the classifier declares.
+        if isinstance(x, np.ndarray) and x.shape[1:] == self._victim.channels_first_shape:
+            return self.run(x.swapaxes(1, 2), y, faces).x_adv.swapaxes(1, 2)
         return self.run(x, y, faces).x_adv
 
     def run(

@@ -65,3 +65,14 @@ def test_the_layout_that_a_classifier_declares_is_used(x):
     module.head = torch.nn.Identity()
     victim = PyTorchClassifier(module, CrossEntropyLoss(), (3, 48), 3)
     np.testing.assert_array_equal(Estimator(victim).predict(x), x.var(axis=1).argmax(axis=1))
+
+
+def test_the_trainer_with_a_channels_first_classifier(x, y):
+    module = victims.TorchExtents()
+    optimizer = torch.optim.SGD(module.parameters(), 1e-3)
+    victim = PyTorchClassifier(module, CrossEntropyLoss(), (3, 48), 3, optimizer)
+    x_adv = WorstCaseRotation(victim).generate(x.swapaxes(1, 2), y)
+    assert (victims.extents(x_adv.swapaxes(1, 2)).argmax(axis=1) != y).all()
+    attack = TSI(victim)
+    AdversarialTrainer(victim, [attack]).fit(x.swapaxes(1, 2), np.eye(3)[y], nb_epochs=1)
+    assert attack.posterior.attempts > 0
