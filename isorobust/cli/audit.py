@@ -19,6 +19,16 @@ def define_flags(values: flags.FlagValues) -> None:
         "A .keras file, a SavedModel, module:name or a pretrained name. Repeat it to compare.",
         **own,
     )
+    flags.DEFINE_enum(
+        "outputs",
+        None,
+        ["logits", "probabilities", "labels"],
+        "What the model returns, if the audit asks.",
+        **own,
+    )
+    flags.DEFINE_string(
+        "output_key", None, "The index or name of the class scores among several outputs.", **own
+    )
     flags.DEFINE_string("out", "audit", "The folder for the results.", **own)
     flags.DEFINE_string(
         "class_names", None, "A text file with the model's classes in order, one a line.", **own
@@ -82,7 +92,7 @@ def run(values: flags.FlagValues) -> None:
 
 def _audit(values: flags.FlagValues) -> Any:
     from isorobust.data.arrays import read_class_names
-    from isorobust.estimators import load_model
+    from isorobust.estimators import Estimator, load_model
     from isorobust.estimators.faces import faces_input
     from isorobust.evaluation import audit, compare
     from isorobust.evaluation.matching import built_in
@@ -103,6 +113,12 @@ def _audit(values: flags.FlagValues) -> Any:
     else:
         data = built_in(meshes, points=values.points or points or 1024, seed=values.seed)
     names = ("out", "max_angle", "attacks", "max_samples", "max_iter", "stretch_clouds", "normals")
+    if (key := values.output_key) or values.outputs:
+        stated = {
+            "outputs": values.outputs,
+            "output_key": int(key) if key and key.isdecimal() else key,
+        }
+        models = {source: Estimator(model, **stated) for source, model in models.items()}
     run, subject = (compare, models) if len(models) > 1 else (audit, models[values.model[0]])
     return run(
         subject,

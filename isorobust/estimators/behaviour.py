@@ -190,5 +190,5 @@ def _kind_of_one(victim: Victim, sample: Sample, first: np.ndarray) -> str:
     raise UnclearOutputError(
         f"The model returns one number for each cloud, from {values.min():.2f} to "
         f"{values.max():.2f} so far, which may be a logit or a probability. Say which with "
-        'Estimator(model, outputs="logits") or outputs="probabilities".'
+        'Estimator(model, outputs="logits") or outputs="probabilities", or with --outputs.'
     )

@@ -59,6 +59,8 @@ class Connector:
             f"{str(errors[0]).strip() or type(errors[0]).__name__}\nIt was given one tensor "
             f"(B, {points}, {columns}), in batches of several sizes. If it takes something else, "
             'such as a dict, wrap it: Estimator(model, preprocess=lambda x: {"pos": x}).'
+            + " If it also takes normals, give --normals."
+            * (columns == 3)
         ) from errors[0]
 
     def layouts(self) -> list[bool]:

@@ -77,7 +77,8 @@ class OutputChoice:
         if path is None:
             raise UnclearOutputError(
                 "Several of the model's outputs could be its class scores, and none is named "
-                f"'logits': {listed}. Say which with Estimator(model, output_key=...)."
+                f"'logits': {listed}. Say which with Estimator(model, output_key=...), or "
+                "--output_key."
             )
         self.note = (
             f"The class scores are taken from the model's output {_shown(path)}, of shape "

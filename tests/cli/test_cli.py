@@ -165,3 +165,17 @@ def test_flags_default_to_what_the_library_does():
         assert len(shared) >= 3
         for key in shared:
             assert np.all(np.asarray(values[key].default) == library[name][key]), key
+
+
+def features_and_logits(clouds):
+    return clouds.mean(axis=1), victims.extents(clouds)
+
+
+def test_the_command_asks_which_output_and_takes_the_answer(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    np.savez("d.npz", points=victims.boxes(3), labels=[0, 1, 2])
+    command = "audit --model tests.cli.test_cli:features_and_logits --data d.npz --max_angle pi"
+    assert cli.main(command.split()) == 2
+    assert "--output_key" in capsys.readouterr().err
+    assert cli.main(f"{command} --output_key 1".split()) == 0
+    assert "from 100.0% to 0.0%" in capsys.readouterr().out
