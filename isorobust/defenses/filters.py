@@ -130,7 +130,8 @@ class SOR(InputFilter):
         # Outside a graph a tree can be used, which does not compare all pairs.
         nearest = np.zeros((*points.shape[:2], self.k + 1), np.int32)
         for row, (cloud, is_point) in enumerate(zip(points.numpy(), ~padding.numpy(), strict=True)):
-            _, indices = KDTree(cloud[is_point]).query(cloud[is_point], self.k + 1)
+            tree = KDTree(cloud[is_point])
+            _, indices = tree.query(tree.data, self.k + 1)
             nearest[row, is_point] = np.flatnonzero(is_point).take(indices, mode="clip")
         return nearest
 

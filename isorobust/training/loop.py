@@ -186,6 +186,8 @@ def _sample(x: np.ndarray, rows: np.ndarray, points: int, rng: np.random.Generat
 
 def _without_padding(cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A cloud's points, and the rows that pad it."""
+    if np.logical_or(cloud[:, 0], cloud[:, 1]).all():  # Most have no row at the origin.
+        return cloud, cloud[:0]
     is_padding = padding_mask(cloud)[:, 0]
     return cloud[~is_padding], cloud[is_padding]
 
