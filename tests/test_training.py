@@ -179,7 +179,7 @@ def test_the_model_sees_zero_padding_last_and_normals_that_fit():
             return clouds
 
     flat = victims.boxes(4, points=150) * (1, 0, 1) + 50
-    x = np.pad(np.dstack([flat, 0 * flat + (0, 1, 0)]), [(0, 0), (0, 50), (0, 0)])
+    x = np.pad(np.dstack([flat, 0 * flat + (0, -1, 0)]), [(0, 0), (0, 50), (0, 0)])
     model = keras.Sequential([keras.Input((200, 6)), Spy(), dense(columns=6)])
     train(model, x, Y[:4], dataclasses.replace(SHORT, turn_axis="z"), verbose=False)
     points, padding = np.split(seen[0].numpy(), [150], axis=1)
