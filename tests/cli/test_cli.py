@@ -18,6 +18,7 @@ from isorobust.models import ARCHITECTURES, RotationInvariant
 from isorobust.models.layers import PointwiseBlock
 from isorobust.spectral import isospectralize
 from isorobust.training import RECIPES, Recipe
+from tests import victims
 
 
 @pytest.fixture(autouse=True)
