@@ -35,5 +35,5 @@ def victims_digest(attacks: Sequence[Attack], model: keras.Model) -> str:
     for estimator in (as_estimator(attack.estimator) for attack in attacks):
         weights = estimator.fn.weights if isinstance(estimator.fn, keras.Layer) else []
         fixed = storage.fingerprint(each.numpy() for each in weights if id(each) not in trained)
-        victims.append([estimator.fn, estimator.is_filtered, fixed])
+        victims.append([estimator.fn, estimator.preprocess, fixed])
     return config_digest(victims)

@@ -21,6 +21,7 @@ from isorobust.defenses.steps import Step
 from isorobust.distribution import Team
 from isorobust.divergence import require_finite, require_finite_weights
 from isorobust.estimators import Estimator
+from isorobust.estimators.behaviour import Behaviour
 from isorobust.geometry.meshes import checked_faces_of_each
 from isorobust.settings import POSITIVE_WHOLE, require
 
@@ -246,8 +247,7 @@ class AdversarialTrainer:
         self._num_classes = behaviour.num_classes
         with self._team.scope():
             if not model.compiled:
-                loss = keras.losses.SparseCategoricalCrossentropy(behaviour.outputs == "logits")
-                model.compile(keras.optimizers.Adam(), loss, metrics=["accuracy"])
+                _compile(model, behaviour)
             if not model.optimizer.built:
                 model.optimizer.build(model.trainable_variables)
         plans = [attack.plan(sample, faces) for attack in self.attacks]
@@ -277,3 +277,13 @@ class AdversarialTrainer:
         step = f"by step {self.model.optimizer.iterations.numpy()}"
         require_finite(logs.get("loss", 0.0), "the loss", step)  # A custom step may report none.
         return logs, fooled
+
+
+def _compile(model: keras.Model, behaviour: Behaviour) -> None:
+    """With Adam, and the cross-entropy and accuracy that suit the model's output."""
+    from_logits = behaviour.outputs == "logits"
+    loss, accuracy = keras.losses.SparseCategoricalCrossentropy(from_logits), "accuracy"
+    if behaviour.one_score:
+        loss = keras.losses.BinaryCrossentropy(from_logits)
+        accuracy = keras.metrics.BinaryAccuracy("accuracy", threshold=1e-9 if from_logits else 0.5)
+    model.compile(keras.optimizers.Adam(), loss, metrics=[accuracy])

@@ -71,7 +71,7 @@ class Estimator:
         require_tensorflow_backend()
         settings.require(settings.choice(None, *FRAMEWORKS), framework=framework)
         settings.require(settings.choice(None, *OUTPUTS), outputs=outputs)
-        self.fn, self.team = fn, Team.of(fn)
+        self.fn, self.preprocess, self.team = fn, preprocess, Team.of(fn)
         self._notes = Notes()
         self._guard = Guard(fn, preprocess, notes=self._notes)
         self._connector = Connector(

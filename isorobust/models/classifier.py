@@ -9,7 +9,7 @@ from isorobust.geometry import Tensor
 from isorobust.models.layers import logits_layer
 
 # What a model knows of its training data, with the values for a model that says nothing.
-DATA_CONVENTIONS = {"class_names": None, "up_axis": None, "mirrored": False}
+DATA_CONVENTIONS = {"class_names": None, "up_axis": None, "mirrored": None}
 
 
 class CloudClassifier(keras.Model):
@@ -19,7 +19,7 @@ class CloudClassifier(keras.Model):
         num_classes: C.
         class_names: The name of each logit, if known.
         up_axis: `"x"`, `"y"` or `"z"`: the upright axis of the training data, if known.
-        mirrored: Whether the training shapes were mirror images, as in ModelNet's y-up releases.
+        mirrored: Whether that data held mirror images, as ModelNet's y-up releases do, if known.
     """
 
     def __init__(
@@ -27,7 +27,7 @@ class CloudClassifier(keras.Model):
         num_classes: int = 40,
         class_names: Sequence[str] | None = None,
         up_axis: str | None = None,
-        mirrored: bool = False,
+        mirrored: bool | None = None,
         **kwargs: Any,
     ) -> None:
         if class_names is not None and len(class_names) != num_classes:
@@ -37,7 +37,7 @@ class CloudClassifier(keras.Model):
         self.num_classes = num_classes
         self.class_names = None if class_names is None else tuple(map(str, class_names))
         self.up_axis = up_axis
-        self.mirrored = bool(mirrored)
+        self.mirrored = None if mirrored is None else bool(mirrored)
 
     @staticmethod
     def define_inputs() -> Any:

@@ -48,7 +48,8 @@ def save_half_precision(model: keras.Model, architecture: str, path: storage.Pat
     # Vectors stay whole: they take no room, and a variance can exceed half precision's range.
     weights = [w.astype(np.float16) if w.ndim > 1 else w for w in model.get_weights()]
     arrays = {f"weight_{index}": weight for index, weight in enumerate(weights)}
-    about = {"class_names": model.class_names, "up_axis": model.up_axis, "mirrored": model.mirrored}
+    about = {"class_names": model.class_names, "up_axis": model.up_axis}
+    about |= {} if model.mirrored is None else {"mirrored": model.mirrored}
     storage.save_arrays(
         path, "weights", WEIGHTS_VERSION, {"architecture": architecture, **about, **arrays}
     )
@@ -58,7 +59,7 @@ def load_half_precision(path: storage.PathLike) -> keras.Model:
     """Reads a file of `save_half_precision`."""
     arrays = storage.load_arrays(path, "weights", WEIGHTS_VERSION)
     names = arrays["class_names"].tolist()
-    about = names, str(arrays["up_axis"]), bool(arrays.get("mirrored", False))
+    about = names, str(arrays["up_axis"]), arrays.get("mirrored")
     model = ARCHITECTURES[str(arrays["architecture"])](len(names), *about)
     model.set_weights([arrays[f"weight_{index}"] for index in range(len(model.weights))])
     return model

@@ -8,6 +8,7 @@ from isorobust.attacks import CTRI, TSI, MinimalStretch, WorstCaseRotation
 from isorobust.attacks.in_graph import InGraph
 from isorobust.defenses import AdversarialTrainer
 from isorobust.defenses.pool import PER_CLASS, MatrixPool
+from isorobust.estimators import Estimator
 from tests import victims
 
 YAW = {"max_angle": (0, 0, np.pi / 2), "max_samples": 4, "max_iter": 1, "verbose": False}
@@ -178,10 +179,10 @@ def test_divergence_stops_before_anything_saves_it(save_freq, tmp_path):
 def test_a_checkpoint_resumes_only_its_own_run(tmp_path):
     x, y = poles(8)
 
-    def run(x=x, y=y, change=lambda model: None, victim=None):
+    def run(x=x, y=y, change=lambda model: None, victim=lambda model: model):
         change(model := fresh())
         data = tf.data.Dataset.from_tensor_slices((x, y)).shuffle(8, seed=len(runs))
-        runs.append(AdversarialTrainer(model, cheap_attack(victim or model)))
+        runs.append(AdversarialTrainer(model, cheap_attack(victim(model))))
         return runs[-1].fit(data, nb_epochs=1, checkpoints=tmp_path, verbose=False).epoch
 
     runs = []
@@ -194,7 +195,8 @@ def test_a_checkpoint_resumes_only_its_own_run(tmp_path):
         ("learning rate", {"change": lambda model: model.optimizer.learning_rate.assign(1)}),
         ("optimizer", {"change": lambda model: setattr(model.optimizer, "beta_1", 0.5)}),
         ("loss", {"change": lambda model: setattr(model, "loss", "hinge")}),
-        ("attacked model", {"victim": fresh()}),
+        ("attacked model", {"victim": lambda model: fresh()}),
+        ("attacked model", {"victim": lambda model: Estimator(model, preprocess=tf.identity)}),
     ]:
         with pytest.raises(ValueError, match=f"differs in its {cause}"):
             run(**changes)
@@ -226,3 +228,16 @@ def test_attacked_and_reused_rotations_leave_padding_and_move_normals():
         np.testing.assert_allclose(points[:, :3].mean(axis=0), 3, atol=1e-5)
         np.testing.assert_allclose(points[-1, :3] - 3, points[-1, 3:], atol=1e-5)
         assert points[-1, 3:] @ direction < 0.99
+
+
+def test_a_model_with_one_logit_gets_the_binary_cross_entropy():
+    x, y = poles(8)
+    layers = [keras.layers.GlobalMaxPooling1D(), keras.layers.Dense(1)]
+    model = keras.Sequential([keras.Input((None, 3)), *layers])
+    model.set_weights([np.array([[1], [0], [-1]]), np.array([0.2])])
+    logits = np.ravel(model(x))
+    attack = TSI(model, max_angle=1e-6, max_samples=1)
+    with pytest.warns(UserWarning, match="two classes"):
+        logs = AdversarialTrainer(model, attack).train_on_batch(x, y)
+    assert logs["loss"] == pytest.approx(np.mean(np.logaddexp(0, logits) - y * logits), rel=1e-4)
+    assert logs["accuracy"] == np.mean((logits > 0) == y)

@@ -31,12 +31,12 @@ def test_they_are_saved_and_a_file_from_before_mirrored_still_loads(wrap, tmp_pa
         for name in new.namelist():
             old.writestr(name, json.dumps(config) if name == "config.json" else new.read(name))
     loaded = keras.saving.load_model(tmp_path / "old.keras")
-    assert conventions(loaded) == (("cup", "hat"), "y", False)
+    assert conventions(loaded) == (("cup", "hat"), "y", None)
 
 
 def test_those_set_on_a_wrapper_are_saved_too(tmp_path):
     model = RotationInvariant(keras.Sequential([keras.layers.GlobalMaxPooling1D()]))
-    assert model.mirrored is False
+    assert model.mirrored is None
     model.class_names, model.up_axis, model.mirrored = ("a", "b", "c"), "x", True
     model.save(tmp_path / "model.keras")
     loaded = keras.saving.load_model(tmp_path / "model.keras")
