@@ -32,6 +32,7 @@ def run_example(name, monkeypatch, *more):
     runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
 
 
+@pytest.mark.slow
 def test_attack(monkeypatch, capsys):
     run_example("attack.py", monkeypatch)
     assert "chair becomes" in capsys.readouterr().out

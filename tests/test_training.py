@@ -26,6 +26,7 @@ def tiny():
     )
 
 
+@pytest.mark.slow
 def test_learns_and_resumes_where_it_stopped(tmp_path, monkeypatch):
     x, y = victims.boxes(200), np.arange(200) % 3
     sample, batches = loop._sample, []
@@ -80,6 +81,7 @@ def dense(activation="relu", columns=3):
         (tiny, 1e20, {}, "the (loss|weight)"),
     ],
 )
+@pytest.mark.slow
 def test_divergence_is_named_and_not_checkpointed(make, scale, changes, cause, tmp_path):
     recipe = dataclasses.replace(SHORT, **changes)
     with pytest.raises(training.DivergenceError, match=f"epoch 1: {cause}.*lower learning rate"):

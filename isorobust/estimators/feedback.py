@@ -1,5 +1,7 @@
 """What one pass of the victim tells an attack."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import tensorflow as tf
@@ -26,6 +28,39 @@ class Feedback(NamedTuple):
     odds: tf.Tensor
     gap: tf.Tensor
     gradient: tf.Tensor
+
+
+def scorer(differentiated: str | None) -> Callable[..., tuple[tf.Tensor, ...]]:
+    """Like `scores_of`, but it gives the three scores and then one's gradient by the logits.
+
+    Outside a graph it is one call of a shared trace, and not a hundred eager operations.
+    """
+    if tf.inside_function():
+        return functools.partial(_scores_and_gradient, differentiated)
+    return _traced_scorer(differentiated)
+
+
+@functools.cache
+def _traced_scorer(differentiated: str | None) -> Callable[..., tuple[tf.Tensor, ...]]:
+    goal = (tf.TensorSpec([None], dtype) for dtype in (tf.int32, tf.bool, tf.float32))
+    function = tf.function(functools.partial(_scores_and_gradient, differentiated), autograph=False)
+    return function.get_concrete_function(tf.TensorSpec([None, None]), *goal)
+
+
+def _scores_and_gradient(
+    differentiated: str | None,
+    logits: tf.Tensor,
+    labels: tf.Tensor,
+    targeted: tf.Tensor,
+    softness: tf.Tensor,
+) -> tuple[tf.Tensor, ...]:
+    # Within a graph, a foreign model's output has no known shape.
+    logits = tf.ensure_shape(logits, (None, None))
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(logits)
+        named = scores_of(logits, labels, targeted, softness)
+    gradient = tape.gradient(named[differentiated], logits) if differentiated else logits[:, :0]
+    return *named.values(), gradient
 
 
 def scores_of(

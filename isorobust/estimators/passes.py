@@ -10,7 +10,7 @@ import tensorflow as tf
 from isorobust.devices import naming_batch_size, on_accelerator
 from isorobust.distribution import Team
 from isorobust.estimators.behaviour import Behaviour, variants
-from isorobust.estimators.feedback import Feedback, scores_of
+from isorobust.estimators.feedback import Feedback, scorer
 from isorobust.estimators.notes import Notes
 from isorobust.estimators.softmax import ACTIVATIONS
 from isorobust.estimators.victims import ArtVictim, Route, Sample, TensorFlowVictim, Victim
@@ -160,14 +160,13 @@ class Passes:
                 # that passed for labels shows its slope in the fractions.
                 miss = tf.minimum(tf.abs(tf.reshape(scores, [-1]) - tf.cast(labels, tf.float32)), 1)
                 scores, labels = tf.stack([miss, 1 - miss], axis=1), tf.ones_like(labels)
-            # Within a graph, a foreign model's output has no known shape.
-            named = scores_of(tf.ensure_shape(scores, (None, None)), labels, targeted, softness)
+        *named, upstream = scorer(score)(scores, labels, targeted, softness)
         if not score:
-            return *named.values(), clouds[:, :0]
-        if (slope := tape.gradient(named[score], clouds)) is None:
+            return *named, clouds[:, :0]
+        if (slope := tape.gradient(scores, clouds, upstream)) is None:
             raise LookupError("none reaches the clouds")
         slope = tf.ensure_shape(tf.convert_to_tensor(slope), clouds.shape)
-        return *named.values(), tf.where(tf.math.is_finite(slope), slope, 0.0)
+        return *named, tf.where(tf.math.is_finite(slope), slope, 0.0)
 
     def _scores(self, route: Route, clouds: tf.Tensor, *given: Any) -> tf.Tensor:
         values, activation = route(clouds, *given)

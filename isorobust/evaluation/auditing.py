@@ -120,14 +120,15 @@ def audit(
         ),
         *surface.attacks(victim, eps, norm, bandwidth, **common),
     ]
-    chosen, notes = _runnable(_chosen(attacks, available), pair)
+    asked = _chosen(attacks, available)
+    chosen, notes = _runnable(asked, pair)
     if certify is not None and victim.takes_faces and data.faces:
         raise ValueError("Certificates are for classifiers of clouds, and this one takes meshes.")
     smoothing = certify is not None and RotationSmoothing(
         victim, sigma=certify, samples=certify_samples, **rotating
     )
 
-    settings = _settings(pair, chosen) | {"stretch_clouds": int(stretch_clouds)}
+    settings = _settings(pair, asked) | {"stretch_clouds": int(stretch_clouds)}
     team = victim.team.or_current()
     team.require_same(**settings, certificates=repr((certify, certify_clouds, certify_samples)))
     folder = out if out is None or isinstance(out, ResultsFolder) else ResultsFolder(out)
@@ -175,7 +176,7 @@ def _measure(
     }
     ever_fooled = len(curve[max(curve)]) < len(correct)
     figures = summary.summarise(
-        settings,
+        settings | {"attacks": {name: settings["attacks"][name] for name in attacks}},
         outcomes,
         {name: sizes for name, (_, sizes) in moved.items()},
         curve,

@@ -84,6 +84,7 @@ def test_misclassified_clouds_come_back_unchanged(attack, x, y):
 @pytest.mark.parametrize(
     "form", [lambda y: None, lambda y: np.eye(3)[y], lambda y: y[:, None], list, tf.constant]
 )
+@pytest.mark.slow
 def test_every_form_of_labels_gives_one_result(attack, x, y, form):
     expected = attack.generate(x, y)
     getattr(attack, "reset", lambda: None)()
@@ -148,6 +149,7 @@ def test_one_seed_gives_one_result_and_global_state_is_untouched(make, attack, e
     assert global_state() == before
 
 
+@pytest.mark.slow
 def test_columns_after_xyz_never_change(make, x):
     x = np.concatenate([x, x[..., :1]], axis=-1)[:3]
     attack = make(victims.small_pointnet(columns=4))
@@ -158,6 +160,7 @@ def test_columns_after_xyz_never_change(make, x):
         np.testing.assert_array_equal(x_adv[..., 3], x[..., 3])
 
 
+@pytest.mark.slow
 def test_order_and_batch_size_matter_only_to_thompson_sampling(make, estimator, x):
     attack = make(estimator, max_angle=0.4)
     first = attack.run(x)
@@ -172,6 +175,7 @@ def test_order_and_batch_size_matter_only_to_thompson_sampling(make, estimator, 
         np.testing.assert_array_equal(first.queries, second.queries[::-1])
 
 
+@pytest.mark.slow
 def test_follows_new_weights_and_changes_none(make, x):
     model = victims.small_pointnet()
     attack = make(model)
@@ -208,6 +212,7 @@ def test_a_saturated_softmax_is_attacked_like_its_logits(make, x):
     np.testing.assert_array_equal(found.success, expected.success)
 
 
+@pytest.mark.slow
 def test_queries_count_the_passes_really_spent(make, x, y):
     seen = []
     module = victims.TorchExtents()
@@ -218,6 +223,7 @@ def test_queries_count_the_passes_really_spent(make, x, y):
     assert attack.run(x, y).queries.sum() == sum(seen) - size_probes(attack)
 
 
+@pytest.mark.slow
 def test_a_refuted_success_goes_back_into_the_search(make, model, x, y):
     victim = Estimator(model)
     honest, calls = victim.predict, []
@@ -246,6 +252,7 @@ def test_says_when_it_needs_gradients(make, x):
         assert attack.run(x).success.all()
 
 
+@pytest.mark.slow
 def test_a_second_call_does_not_trace_again(make, model, x):
     traces = []
 
@@ -260,6 +267,7 @@ def test_a_second_call_does_not_trace_again(make, model, x):
     assert not any(traces)
 
 
+@pytest.mark.slow
 def test_a_full_device_is_told_to_lower_batch_size(make, model, x):
     def full(*_):
         raise tf.errors.ResourceExhaustedError(None, None, "OOM")

@@ -52,6 +52,7 @@ def test_small_ranges_hold_and_failures_are_flagged_best_attempts(make, estimato
     assert result.in_range.all() or isinstance(attack, CTRI)
 
 
+@pytest.mark.slow
 def test_extra_columns_move_only_when_declared_normals(make, x):
     victim = Estimator(victims.small_pointnet(columns=7))
     # Every cloud lies in a plane, whose normal is known whatever the matrix does.

@@ -47,6 +47,7 @@ def calls(monkeypatch):
 
 
 @pytest.mark.parametrize("accelerator", [False, True])
+@pytest.mark.slow
 def test_found_once_for_each_cloud_with_the_same_result(x, calls, accelerator, monkeypatch):
     model = FarthestPoint()
     expected = WorstCaseRotation(lambda c: model(c), max_angle=0.1).run(x)

@@ -39,6 +39,7 @@ def masked_spread(clouds):
         (attacks.CarliniWagner, {"distance": "local_euclidean"}),
     ],
 )
+@pytest.mark.slow
 def test_padding_changes_nothing(attack, settings):
     """The model ignores padding, so an attack must give what it gives on the bare clouds."""
     x = victims.boxes(3, REAL) + np.float32([2, -1, 0.5])

@@ -31,6 +31,7 @@ def results(folder="audit"):
         return json.load(file)
 
 
+@pytest.mark.slow
 def test_the_default_audit_runs_offline_and_quietly(monkeypatch):
     monkeypatch.delenv("TF_CPP_MIN_LOG_LEVEL", raising=False)
     command = [sys.executable, "-m", "isorobust", "audit", "--noverbose"]
@@ -65,6 +66,7 @@ def test_a_torch_module_on_y_up_files_in_another_class_order(x, y, tmp_path):
     assert results()["clean_accuracy"]["rate"] == 1
 
 
+@pytest.mark.slow
 def test_train(capsys, tmp_path):
     shapes = built_in_shapes(8, points=16)
     np.savez("d.npz", points=shapes.clouds, labels=np.array(["b", "a"] * 4))
@@ -90,6 +92,7 @@ def test_train(capsys, tmp_path):
         "adversarial_cheap --max_angle .1",
     ],
 )
+@pytest.mark.slow
 def test_train_with_a_defence(defense, monkeypatch):
     def tiny(classes, *_):
         pool = PointwiseBlock(8, pool=True)

@@ -84,6 +84,7 @@ class Interrupt(keras.callbacks.Callback):
             raise KeyboardInterrupt
 
 
+@pytest.mark.slow
 def test_resumes_to_the_same_weights_and_posterior(tmp_path):
     x, y = poles(24)
 
@@ -176,6 +177,7 @@ def test_divergence_stops_before_anything_saves_it(save_freq, tmp_path):
         trainer.train_on_batch(*poles(4))
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes_only_its_own_run(tmp_path):
     x, y = poles(8)
 

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from isorobust.evaluation import audit
 from tests import victims
@@ -22,6 +23,7 @@ def start(module, folder, *arguments, **environment):
     )
 
 
+@pytest.mark.slow
 def test_two_devices_agree_with_one(tmp_path):
     assert start("mirrored", tmp_path).wait() == 0
 
@@ -33,6 +35,7 @@ def workers(folder, *arguments):
     return [start("worker", folder, *arguments, TF_CONFIG=json.dumps(each)) for each in configs]
 
 
+@pytest.mark.slow
 def test_two_workers_finish_the_job_after_one_was_killed(tmp_path, estimator, model):
     x = victims.boxes(37)
     y = victims.classify(model, x)

@@ -20,6 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The model")
         (lambda: exported(3), "batches of at least 3"),
     ],
 )
+@pytest.mark.slow
 def test_figures_and_notes(build, note, tmp_path):
     # A quarter of a circle about each axis can make another axis the longest.
     settings = {"max_angle": np.pi / 2, "attacks": ["MinimalStretch"], "verbose": False}

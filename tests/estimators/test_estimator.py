@@ -207,6 +207,7 @@ def test_wrong_arguments_are_named():
         Estimator(victims.extents, outputs="scores")
 
 
+@pytest.mark.slow
 def test_foreign_frameworks_are_not_imported():
     program = """
 import sys, numpy

@@ -88,6 +88,7 @@ def raw_folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_raw_units_are_named_with_and_without_labels(raw_folder):
     assert_fed_wrongly(audit(by_radius, load_dataset(raw_folder), **QUICK), "--nonormalize.*100%")
     unlabelled = load_dataset(raw_folder / "*" / "*.xyz")

@@ -95,6 +95,7 @@ def test_transfer_carries_rotations_in_the_datas_frame(y_up):
     assert rates["y"]["z"]["count"] > 0
 
 
+@pytest.mark.slow
 def test_the_command_asks_for_the_datas_axis(y_up, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     np.savez("d.npz", points=y_up.clouds, labels=handedness(y_up.clouds))

@@ -198,6 +198,7 @@ def test_a_killed_runs_scratch_files_go(tmp_path):
     assert not list(tmp_path.rglob(".*"))
 
 
+@pytest.mark.slow
 def test_a_comparison_resumes_and_once_finished_is_kept(tmp_path, monkeypatch):
     models, save = {"a": victims.extents, "b": remembering}, Report.save
 

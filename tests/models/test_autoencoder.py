@@ -62,6 +62,7 @@ def test_the_family_is_closed_and_its_poses_are_nearly_isometries():
     assert abs(striding - standing).mean() < abs(hippo - standing).mean() / 5
 
 
+@pytest.mark.slow
 def test_the_loss_is_the_published_one(model, spectra):
     x, spectrum = TEST.vertices, model._standardised(spectra[1])
     decoded, codes = model(x)

@@ -94,6 +94,7 @@ def test_invariant_with_finite_gradients_also_where_axes_tie(wrapped, name):
     assert np.isfinite(gradient).all()
 
 
+@pytest.mark.slow
 def test_the_shipped_model_is_invariant_too():
     run, turns = with_gradient(load_pretrained("invariant")), Rotation.random(3, rng=1).as_matrix()
     for name in "cube", "cylinder", "icosphere", "square", "box":

@@ -38,6 +38,7 @@ def network(request):
     return name, model, tf.function(both, input_signature=signature, autograph=False)
 
 
+@pytest.mark.slow
 def test_values_and_gradients_are_the_textbook_network_s(network):
     name, model, both = network
     x = built_in_shapes(2, points=200).clouds

@@ -31,6 +31,7 @@ def inputs_for(name):
 
 
 @pytest.mark.parametrize("name", PRETRAINED)
+@pytest.mark.slow
 def test_a_shipped_model_keeps_its_logits(name):
     expected = load_pretrained(name)(inputs_for(name)).numpy()
     with policy():

@@ -41,6 +41,7 @@ def test_a_ball_gets_the_spectrum_of_an_egg(solver):
 
 
 @pytest.mark.parametrize("solver", ["lm", "cg"])
+@pytest.mark.slow
 def test_a_flat_mesh_stays_in_its_plane_and_never_flips(solver):
     flat, faces = DISC
     target = eigenvalues(flat * (40, 15, 0), faces, 8)
