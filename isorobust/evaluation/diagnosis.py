@@ -148,6 +148,7 @@ def _without_labels(
         # model that no rotation moves at all is more likely blind than right.
         is_spread = _top_share(after) <= SPREAD and (fix.is_called_for or not ever_fooled)
         if is_collapsed and (is_spread or fix.is_urgent):
+            outcome += " If the clouds really are of one class, say so with labels."
             return Diagnosis(_one_class(clean), outcome, near_chance=True)
         if not fix.is_called_for or classes < (before := len(set(clean[rows]))):
             continue

@@ -54,8 +54,13 @@ class Fix:
 def of_input(match: Match, rows: np.ndarray) -> list[Fix]:
     """Other units, other axes, and both. `rows` are a sample of the data."""
     units, frames = _units(match, rows), [*_frames(match)]
-    fixes = of_units(match, rows)
-    fixes += [_in_frame(match, Fix(name, _stored(match)), matrix) for name, matrix in frames]
+    scales = [
+        Fix(f"the clouds at {name} their size", functools.partial(_mapped, match, _scaled(factor)))
+        for name, factor in (("half", 0.5), ("twice", 2.0))
+    ]
+    fixes = [_in_frame(match, fix, match.axis_change) for fix in units + scales]
+    stored = match.data.clouds.__getitem__
+    fixes += [_in_frame(match, Fix(name, stored), matrix) for name, matrix in frames]
     for name, matrix in frames if units else ():
         both = Fix(f"{units[0].description} and {name}", units[0].apply)
         fixes.append(_in_frame(match, both, matrix))
@@ -63,12 +68,8 @@ def of_input(match: Match, rows: np.ndarray) -> list[Fix]:
 
 
 def of_units(match: Match, rows: np.ndarray) -> list[Fix]:
-    """Other centres and scales, in the frame that the model gets now."""
-    scales = [
-        Fix(f"the clouds at {name} their size", functools.partial(_mapped, match, _scaled(factor)))
-        for name, factor in (("half", 0.5), ("twice", 2.0))
-    ]
-    return [_in_frame(match, fix, match.axis_change) for fix in _units(match, rows) + scales]
+    """Normalising, centring, or neither, in the frame that the model gets now."""
+    return [_in_frame(match, fix, match.axis_change) for fix in _units(match, rows)]
 
 
 def _units(match: Match, rows: np.ndarray) -> list[Fix]:
@@ -131,10 +132,6 @@ def _in_frame(match: Match, fix: Fix, matrix: np.ndarray | None) -> Fix:
     )
 
 
-def _stored(match: Match) -> Callable[[int], np.ndarray]:
-    return match.data.clouds.__getitem__
-
-
 def _scaled(factor: float) -> Callable[[np.ndarray, int], np.ndarray]:
     return lambda points, row: factor * points
 
@@ -178,9 +175,8 @@ def of_labels(match: Match, predictions: np.ndarray) -> Iterator[tuple[str, np.n
     by_class = np.argsort(labels, kind="stable")
     held_out = np.zeros_like(labels)
     for fitted, judged in (by_class[::2], by_class[1::2]), (by_class[1::2], by_class[::2]):
-        held_out[judged] = _best_order(labels[fitted], predictions[fitted], len(names))[
-            labels[judged]
-        ]
+        order = _best_order(labels[fitted], predictions[fitted], len(names))
+        held_out[judged] = order[labels[judged]]
     order = _best_order(labels, predictions, len(names))
     moves = [
         f"{names[label]} as {order[label]}" for label in np.unique(labels) if order[label] != label
