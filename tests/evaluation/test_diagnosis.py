@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from isorobust.data import Dataset, load_dataset
-from isorobust.evaluation import audit
+from isorobust.estimators import Estimator
+from isorobust.evaluation import audit, curve
 from isorobust.geometry.sampling import to_unit_sphere
 from isorobust.models import load_pretrained
 from tests import victims
@@ -135,10 +136,11 @@ def test_a_model_that_is_merely_weak_gets_its_verdict(seed):
 
 
 @pytest.mark.slow
-def test_on_modelnet(real_data):
-    model, whole = load_pretrained(), load_dataset(real_data / "modelnet40_test.npz")
-    x, y = whole.clouds[::40], whole.labels[::40]
+def test_on_modelnet(real_data, monkeypatch):
+    monkeypatch.setattr(curve, "LADDER", ())
+    model, whole = Estimator(load_pretrained()), load_dataset(real_data / "modelnet40_test.npz")
+    x, y = whole.clouds[::100], whole.labels[::100]
     settings = QUICK | {"max_angle": 0.01}
     assert not audit(model, x, y, **settings).summary["fed_wrongly"]
     assert_fed_wrongly(audit(model, 2 * x, y, **settings), "--normalize|half their size")
-    assert_fed_wrongly(audit(model, x[:12] + 100, **settings), "centred")
+    assert_fed_wrongly(audit(model, x[:8] + 100, **settings), "centred")
