@@ -86,7 +86,9 @@ def match(
             f"The data is {data.up_axis} up and the model {up_axis} up, so each cloud is {how} on "
             "its way into the model. All angles and shapes here are in the data's frame."
         )
-        if how == "rotated" and num_classes in MODELNET_SIZES and not data.is_modelnet:
+        # Arrays of the user's own do not say whether they were made from a release.
+        may_be_modelnet = num_classes in MODELNET_SIZES and data.normalization is None
+        if how == "rotated" and may_be_modelnet and not data.is_modelnet:
             flag = "--mirrored for data" if up_axis == "z" else "--model_mirrored for a model"
             notes[-1] += f" ModelNet's y-up releases are mirror images: give {flag} made from one."
     elif up_axis and not data.up_axis and isinstance(x, Dataset):
