@@ -147,7 +147,9 @@ def read_class_names(path: Path) -> tuple[str, ...]:
         lines = path.read_text(encoding="utf-8-sig").splitlines()
     except UnicodeDecodeError as error:
         raise ValueError(f"Cannot read {path}: it is not UTF-8. Save it as UTF-8.") from error
-    return tuple(line.strip().partition("\t")[0] for line in lines if line.strip())
+    if not (names := tuple(line.strip().partition("\t")[0] for line in lines if line.strip())):
+        raise ValueError(f"Cannot read {path}: it holds no class names.")
+    return names
 
 
 def names_beside(shard: Path) -> tuple[str, ...] | None:

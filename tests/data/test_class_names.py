@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from isorobust.data import Dataset, load_dataset
+from isorobust.data.arrays import read_class_names
 
 
 def write_clouds(root, *paths):
@@ -127,3 +128,9 @@ def test_latin_1_names_load(tmp_path):
     data = load_dataset(tmp_path / name, points=2)
     assert classes(data) == [name, "tea"]
     assert (tmp_path / name / data.names[0]).is_file()
+
+
+def test_an_empty_file_of_class_names_is_named(tmp_path):
+    (tmp_path / "names.txt").write_text("\n")
+    with pytest.raises(ValueError, match=r"names\.txt: it holds no class names"):
+        read_class_names(tmp_path / "names.txt")
