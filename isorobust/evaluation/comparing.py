@@ -18,6 +18,7 @@ from isorobust.evaluation.auditing import audit
 from isorobust.evaluation.folder import RESULTS, ResultsFolder, mention_of
 from isorobust.evaluation.report import Report
 from isorobust.evaluation.transferring import Transfer, check_models, score
+from isorobust.models.classifier import DATA_CONVENTIONS
 
 VERSION = 2
 TRANSFERRED = "WorstCaseRotation"
@@ -92,7 +93,8 @@ def compare(
         y: As for `audit`.
         out: A folder for the page, with each model's audit in a subfolder. The same call resumes
             an interrupted comparison in it. A finished one is moved to its subfolder `earlier`.
-        settings: Further arguments of `audit`.
+        settings: Further arguments of `audit`. `class_names`, `up_axis` and `mirrored` go only to
+            the models that do not know their own.
 
     Returns:
         Each model's report, and the transfer table.
@@ -116,13 +118,22 @@ def compare(
         reports = {}
         for name, subfolder in _folders(victims).items():
             own = folder and ResultsFolder(folder.path / subfolder, is_part_of_comparison=True)
-            reports[name] = audit(victims[name], x, y, out=own, **settings)
+            options = _settings_for(victims[name].fn, settings)
+            reports[name] = audit(victims[name], x, y, out=own, **options)
         earlier = folder.earlier if folder else None
         comparison = Comparison(reports, _transfer(victims, reports), earlier)
         if folder and team.is_chief:
             storage.write_text(folder.path / "report.html", comparison.html())
             storage.write_text(folder.path / RESULTS, json.dumps(comparison.summary, indent=1))
     return comparison
+
+
+def _settings_for(model: Any, settings: dict[str, Any]) -> dict[str, Any]:
+    """What is said of a foreign model must not overrule what another knows of itself."""
+    known = {name for name in DATA_CONVENTIONS if getattr(model, name, None) is not None}
+    if getattr(model, "up_axis", None) == "z":  # Only y-up releases are mirrored.
+        known.add("mirrored")
+    return {name: value for name, value in settings.items() if name not in known}
 
 
 def _transfer(models: dict[str, Estimator], reports: dict[str, Report]) -> Transfer:

@@ -18,7 +18,7 @@ from isorobust.devices import naming_batch_size
 from isorobust.distribution import Team
 from isorobust.divergence import require_finite, require_finite_weights
 from isorobust.geometry.normals import has_normals
-from isorobust.geometry.padding import padding_mask
+from isorobust.geometry.padding import padding_of_shape
 from isorobust.training.recipes import Recipe
 
 
@@ -186,10 +186,8 @@ def _sample(x: np.ndarray, rows: np.ndarray, points: int, rng: np.random.Generat
 
 def _without_padding(cloud: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """A cloud's points, and the rows that pad it."""
-    if np.logical_or(cloud[:, 0], cloud[:, 1]).all():  # Most have no row at the origin.
-        return cloud, cloud[:0]
-    is_padding = padding_mask(cloud)[:, 0]
-    return cloud[~is_padding], cloud[is_padding]
+    is_padding = padding_of_shape(cloud)[:, 0]
+    return (cloud[~is_padding], cloud[is_padding]) if is_padding.any() else (cloud, cloud[:0])
 
 
 def _log(folder: storage.PathLike, scores: dict[str, float], epoch: int) -> None:

@@ -157,3 +157,18 @@ def test_a_y_up_model_gets_modelnets_meshes_as_the_y_up_releases_hold_them(flags
     predictions = report.outcomes["WorstCaseRotation"]["clean_prediction"]
     np.testing.assert_array_equal(predictions, handedness(seen))
     np.testing.assert_array_equal(data.matched(None, "y", **flags).clouds, seen)
+
+
+def test_in_a_comparison_a_model_keeps_the_axis_that_it_knows():
+    def knowing(clouds):
+        return victims.extents(clouds)
+
+    def foreign(clouds):
+        return victims.extents(clouds[..., [0, 2, 1]])
+
+    knowing.up_axis = "z"
+    data = Dataset(victims.boxes(6), np.arange(6) % 3, up_axis="z")
+    models, stated = {"knowing": knowing, "foreign": foreign}, {"up_axis": "y", "mirrored": True}
+    reports = compare(models, data, max_angle=np.pi, **stated, **QUICK).reports
+    assert [report.summary["clean_accuracy"]["rate"] for report in reports.values()] == [1, 1]
+    assert reports["knowing"].summary["settings"]["axis_change"] is None
