@@ -79,10 +79,10 @@ class Confirmation:
         victim, (probes, faces) = self._victim, self._probes()
         scores, gradients = victim.scores(probes, self._batch_size, faces), [np.zeros(0)]
         for rows in victim.groups(probes, faces, self._batch_size) if victim.has_gradients else ():
-            # One class for all, since the leading one may differ between processors.
+            # The margin's pass is the one that the attacks compile anyway.
             goal = np.zeros(len(rows), np.int32), np.zeros(len(rows), bool)
             batch, given = np.array(at_rows(probes, rows), np.float32), victim.faces_at(faces, rows)
-            slopes = victim.feedback(batch, *goal, "odds", given).gradient.numpy()
+            slopes = victim.feedback(batch, *goal, "margin", given).gradient.numpy()
             # The gradient by the cloud's linear map, which is small however large the cloud.
             gradients.append((slopes[..., :3].mT @ batch[..., :3]).ravel())
         return {"scores": scores.astype(float), "gradients": np.concatenate(gradients)}
