@@ -48,13 +48,13 @@ class SurfaceAttack(Attack[SurfaceResult]):
     def _traced_facts(self) -> Any:
         return [each.tolist() for each in self._bounds() or ()]
 
-    def _accepts(self, cloud: np.ndarray) -> bool:
-        """Whether the model takes a cloud of this size."""
+    def _objection_to(self, cloud: np.ndarray) -> Exception | None:
+        """What the model raises for a cloud of this size, if anything."""
         try:
             self._victim.predict([cloud])
-        except Exception:  # The user's code may object in any way.
-            return False
-        return True
+        except Exception as error:  # The user's code may object in any way.
+            return error
+        return None
 
     def _refuse_meshes(self, faces: Faces) -> None:
         if faces is not None and self._victim.takes_faces:

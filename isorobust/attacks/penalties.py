@@ -13,7 +13,7 @@ from isorobust.estimators.estimator import Faces
 from isorobust.geometry import meshes
 from isorobust.geometry.batches import pick
 from isorobust.geometry.distances import root
-from isorobust.geometry.padding import padding_mask
+from isorobust.geometry.padding import padding_of_shape
 
 MEASURES = {
     "l2": "L2 norm",
@@ -92,7 +92,7 @@ class Penalty:
 
 def _nearest(points: np.ndarray, count: int) -> np.ndarray:
     """The rows `(N, count)` of each point's nearest others. Padding has only itself."""
-    real = np.flatnonzero(~padding_mask(points))
+    real = np.flatnonzero(~padding_of_shape(points))
     ranks = np.minimum(np.arange(count) + 2, len(real))
     neighbours = np.tile(np.arange(len(points))[:, None], count)
     neighbours[real] = real[KDTree(points[real]).query(points[real], ranks)[1]]

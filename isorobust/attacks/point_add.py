@@ -71,8 +71,9 @@ class PointAdd(SurfaceAttack):
         self._refuse_meshes(faces)
         if (self.num_points or 0) > (fewest := min(map(len, clouds))):
             raise ValueError(f"num_points must be at most the {fewest} points of the cloud.")
-        if not self._accepts(larger := self._blank(clouds[0])):
-            raise ValueError(f"PointAdd needs a model that takes {len(larger)} points.")
+        larger = self._blank(clouds[0])
+        if (error := self._objection_to(larger)) is not None:
+            raise ValueError(f"PointAdd needs a model that takes {len(larger)} points.") from error
 
     def _blank(self, clouds: inputs.Clouds) -> Any:
         if isinstance(clouds, list):

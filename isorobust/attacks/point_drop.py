@@ -43,7 +43,7 @@ class PointDrop(SurfaceAttack):
         self._refuse_meshes(faces)
         if (self.num_points or 1) >= (fewest := min(map(np.sum, real_rows(clouds, None)))):
             raise ValueError(f"Cannot drop {self.num_points or 1} of {fewest} points.")
-        self._takes_fewer_points = self._accepts(clouds[0][1:])
+        self._takes_fewer_points = self._objection_to(clouds[0][1:]) is None
 
     def _context(self, clouds: Sequence[np.ndarray], faces: Faces) -> State:
         is_real = np.array(real_rows(clouds, None))

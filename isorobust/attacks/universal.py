@@ -17,7 +17,7 @@ from isorobust.data.dataset import at_rows
 from isorobust.devices import naming_batch_size
 from isorobust.estimators.estimator import Faces
 from isorobust.geometry.meshes import checked_faces_of_each
-from isorobust.geometry.padding import padding_of_shape, real_rows
+from isorobust.geometry.padding import real_rows, real_rows_at
 from isorobust.spectral import eigenvalues
 from isorobust.spectral.band import BandShape
 from isorobust.spectral.parallel import on_all_cores
@@ -137,7 +137,7 @@ class UniversalSpectralAttack(SurfaceAttack):
 
     def _shape(self, clouds: Any, faces: Faces, row: int, k: int) -> BandShape:
         try:
-            points = clouds[row][_real(clouds, faces, row), :3]
+            points = clouds[row][real_rows_at(clouds, faces, row), :3]
             return BandShape(points, faces and faces[row], k, self.bandwidth)
         except ValueError as error:
             raise ValueError(f"Shape {row}: {error}") from error
@@ -145,7 +145,7 @@ class UniversalSpectralAttack(SurfaceAttack):
     def _attempt(self, clouds: Any, faces: Faces, row: int, vertices: np.ndarray) -> np.ndarray:
         """A clean shape with these vertices, within the bounds, in place of its real points."""
         clean, attempt = clouds[row][:, :3], np.array(clouds[row], float)
-        attempt[_real(clouds, faces, row), :3] = vertices
+        attempt[real_rows_at(clouds, faces, row), :3] = vertices
         if bounds := self._bounds():
             low, high = np.minimum(bounds[0], clean), np.maximum(bounds[1], clean)
             attempt[:, :3] = attempt[:, :3].clip(low, high)
@@ -208,7 +208,3 @@ class UniversalSpectralAttack(SurfaceAttack):
 
     def _perturb(self, clouds: tf.Tensor, state: State) -> tf.Tensor:
         raise NotImplementedError("The shapes are coupled, so `run` has a loop of its own.")
-
-
-def _real(clouds: Any, faces: Faces, row: int) -> np.ndarray:
-    return ~padding_of_shape(clouds[row], faces[row] if faces else None)[:, 0]

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from isorobust.data.dataset import at_rows
 from isorobust.evaluation.matching import Match
 from isorobust.geometry.axes import AXES, axis_change, change_axes
-from isorobust.geometry.padding import real_rows
+from isorobust.geometry.padding import real_rows_at
+from isorobust.geometry.sampling import normalized
 
 # Clouds within this much of the unit sphere, in radius and in centre, count as normalised.
 NORMALISED = 0.05
@@ -138,20 +138,16 @@ def _scaled(factor: float) -> Callable[[np.ndarray, int], np.ndarray]:
 
 def _mapped(match: Match, function: Callable[[np.ndarray, int], Any], row: int) -> np.ndarray:
     """A cloud with `function` applied to the xyz of its real points."""
-    cloud, real = np.array(match.data.clouds[row], float), _real(match, row)
+    data = match.data
+    cloud, real = np.array(data.clouds[row], float), real_rows_at(data.clouds, data.faces, row)
     cloud[real, :3] = function(cloud[real, :3], row)
     return cloud
 
 
 def _sphere(match: Match, row: int) -> np.ndarray:
-    """A cloud's centroid, and then its radius."""
-    points = match.data.clouds[row][_real(match, row), :3].astype(float)
-    centre = points.mean(axis=0)
-    return np.r_[centre, np.linalg.norm(points - centre, axis=1).max() or 1]
-
-
-def _real(match: Match, row: int) -> np.ndarray:
-    return real_rows([match.data.clouds[row]], at_rows(match.data.faces, [row]))[0]
+    """A cloud's centroid, and then its radius, as `--normalize` would find them."""
+    real = real_rows_at(match.data.clouds, match.data.faces, row)
+    return normalized(match.data.clouds[row], ~real[:, None])[1]
 
 
 def of_labels(match: Match, predictions: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:

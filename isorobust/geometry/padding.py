@@ -54,6 +54,11 @@ def real_rows(shapes: Iterable[np.ndarray], faces: Sequence[np.ndarray] | None) 
     return [~padding_of_shape(*pair)[:, 0] for pair in pairs]
 
 
+def real_rows_at(shapes: Any, faces: Sequence[np.ndarray] | None, index: int) -> np.ndarray:
+    """`real_rows` of just one of the shapes."""
+    return ~padding_of_shape(shapes[index], faces[index] if faces else None)[:, 0]
+
+
 def without_padding(cloud: np.ndarray) -> np.ndarray:
     """The real points of one cloud `(N, D)`."""
     padding = padding_of_shape(cloud)
